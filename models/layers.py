@@ -1,0 +1,156 @@
+"""Convolution and BatchNorm on `[B, T, C]`, with the parameters of their `torch.nn` namesakes.
+
+With channels last, a 1x1 convolution is a matrix product and a depthwise one vectorises over channels.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def frame_mask(lengths: Tensor | None, frames: int) -> Tensor | None:
+    """`[B]` lengths to a `[B, T, 1]` mask."""
+    if lengths is None:
+        return None
+    return (torch.arange(frames, device=lengths.device) < lengths[:, None])[..., None]
+
+
+def masked(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` with its padding at zero."""
+    return x if mask is None else x * mask.to(x.dtype)
+
+
+def moments(x: Tensor, mask: Tensor | None, dim: int | tuple[int, ...] = 1) -> tuple[Tensor, Tensor]:
+    """Mean and biased variance of the real frames in float32, with `dim` kept."""
+    x = x.float()
+    share = 1.0 if mask is None else mask.float().mean(dim, keepdim=True)
+    mean = masked(x, mask).mean(dim, keepdim=True) / share
+    return mean, masked(x - mean, mask).square().mean(dim, keepdim=True) / share
+
+
+def _wide(x: Tensor) -> Tensor:
+    """View `[B, T, C]` as a channels-last image one pixel high."""
+    return x.unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _tall(x: Tensor) -> Tensor:
+    """View `[B, T, C]` as a channels-last image one pixel wide."""
+    return x.unsqueeze(2).permute(0, 3, 1, 2)
+
+
+def _frames(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class _CpuDepthwise(torch.autograd.Function):
+    """oneDNN is fastest with time across the image, except for the weight gradient, which wants it upright."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, padding: int, dilation: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.geometry = (1, stride), (0, padding), (1, dilation)
+        return _frames(F.conv2d(_wide(x), weight.unsqueeze(2), None, *ctx.geometry, len(weight)))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        grad, backward = grad.contiguous(), torch.ops.aten.convolution_backward
+        rest = False, (0, 0), len(weight)
+        upright = [pair[::-1] for pair in ctx.geometry]
+        dw = backward(_tall(grad), _tall(x), weight.unsqueeze(3), None, *upright, *rest, (False, True, False))[1]
+        dx = None
+        if ctx.needs_input_grad[0]:
+            wanted = True, False, False
+            dx = _frames(backward(_wide(grad), _wide(x), weight.unsqueeze(2), None, *ctx.geometry, *rest, wanted)[0])
+        return dx, dw.squeeze(3), None, None, None
+
+
+class Conv(nn.Conv1d):
+    """`nn.Conv1d` on `[B, T, C]`, padded to keep the length unless told otherwise. Padded frames must be zero."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        padding: int | None = None,
+        bias: bool = False,
+    ) -> None:
+        padding = dilation * (kernel // 2) if padding is None else padding
+        super().__init__(inputs, outputs, kernel, stride, padding, dilation, groups, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        stride, padding, dilation = self.stride[0], int(self.padding[0]), self.dilation[0]
+        on_cpu = x.device.type == "cpu"
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        if self.groups == self.in_channels == self.out_channels and self.bias is None:
+            if on_cpu and torch.is_grad_enabled():
+                return _CpuDepthwise.apply(x.to(dtype).contiguous(), self.weight.to(dtype), stride, padding, dilation)
+        # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
+        elif (self.kernel_size[0], stride, self.groups) == (1, 1, 1) and not (on_cpu and dtype == torch.float32):
+            return F.linear(x, self.weight.squeeze(2), self.bias)
+        weight = self.weight.unsqueeze(2)
+        y = F.conv2d(_wide(x.contiguous()), weight, self.bias, (1, stride), (0, padding), (1, dilation), self.groups)
+        return _frames(y)
+
+
+class _MaskedNorm(torch.autograd.Function):
+    """Training-mode BatchNorm over the real rows of `[N, C]`, on the native kernels.
+
+    Zeroed padding adds nothing to those kernels' sums. It only inflates their count, by `ratio` = all rows / real rows.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, keep: Tensor, ratio: Tensor, weight: Tensor, bias: Tensor, eps: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        x = x * keep
+        # The scratch running statistics make the kernel answer in float32.
+        mean, var = torch.batch_norm_update_stats(x, torch.zeros_like(bias), torch.zeros_like(bias), 0.0)
+        mean, var = mean * ratio, ((var + mean.square() * (1 - ratio)) * ratio).clamp_min(0)
+        ctx.save_for_backward(x, keep, ratio, weight, mean, (var + eps).rsqrt())
+        ctx.eps = eps
+        ctx.mark_non_differentiable(mean, var)
+        return F.batch_norm(x, mean, var, weight, bias, eps=eps).mul_(keep), mean, var
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, keep, ratio, weight, mean, inverse_std = ctx.saved_tensors
+        grad = grad * keep
+        dx, dweight, dbias = torch.ops.aten.native_batch_norm_backward(
+            grad, x, weight * ratio, None, None, mean, inverse_std, True, ctx.eps, (True, True, True)
+        )
+        # `ratio` has mended the two terms that hold a mean, and must be taken back out of the direct one.
+        dx = dx.addcmul_(grad, (weight * inverse_std * (1 - ratio)).to(grad.dtype)).mul_(keep)
+        return dx, None, None, dweight, dbias, None
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """`nn.BatchNorm1d` on `[..., C]`. Padding takes no part in the statistics, and comes out as zero."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`mask` is `[..., 1]`, with the same leading shape as `x`."""
+        rows, momentum = x.reshape(-1, x.shape[-1]), self.momentum or 0.0
+        if mask is None or not self.training:
+            statistics = self.running_mean, self.running_var
+            y = F.batch_norm(rows, *statistics, self.weight, self.bias, self.training, momentum, self.eps)
+            return masked(y.view_as(x), mask)
+        keep, count = mask.reshape(-1, 1), mask.sum()
+        if torch.compiler.is_compiling():  # the compiler fuses the plain formula with its neighbours
+            mean, var = moments(rows, keep, 0)
+            y = masked((rows - mean) * (var + self.eps).rsqrt() * self.weight + self.bias, keep).to(x.dtype)
+        else:
+            y, mean, var = _MaskedNorm.apply(rows, keep.to(x.dtype), len(rows) / count, self.weight, self.bias, self.eps)
+        with torch.no_grad():
+            self.running_mean.lerp_(mean.flatten(), momentum)
+            self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), momentum)
+        return y.view_as(x)

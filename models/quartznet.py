@@ -1,0 +1,96 @@
+"""QuartzNet (Kriman et al. 2019): time-channel separable convolutions."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from voxtrain.models.features import Count
+from voxtrain.models.layers import BatchNorm, Conv, frame_mask
+
+Size = Literal["small", "5x5", "10x5", "15x5"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a QuartzNet. Pairs are (kernel, channels)."""
+
+    stride: int
+    stem: tuple[int, int]
+    blocks: tuple[tuple[int, int], ...]
+    depth: int  # separable convolutions in a block
+    tail: tuple[int, int]
+    width: int  # channels under the head
+
+    def frames(self, inputs: Count) -> Count:
+        return (inputs - 1) // self.stride + 1
+
+
+def _published(repeats: int) -> Layout:
+    blocks = (33, 256), (39, 256), (51, 512), (63, 512), (75, 512)
+    return Layout(2, (33, 256), tuple(block for block in blocks for _ in range(repeats)), 5, (87, 512), 1024)
+
+
+LAYOUTS: dict[Size, Layout] = {
+    "small": Layout(3, (11, 192), ((9, 192),) * 5, 2, (9, 192), 256),
+    "5x5": _published(1),
+    "10x5": _published(2),
+    "15x5": _published(3),
+}
+
+
+class Unit(nn.Module):
+    """A depthwise convolution unless the kernel is 1, then a pointwise one and BatchNorm."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, dilation: int = 1) -> None:
+        super().__init__()
+        self.depthwise = (
+            Conv(inputs, inputs, kernel, stride=stride, dilation=dilation, groups=inputs)
+            if kernel > 1
+            else nn.Identity()
+        )
+        self.pointwise = Conv(inputs, outputs)
+        self.norm = BatchNorm(outputs, eps=1e-3)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return self.norm(self.pointwise(self.depthwise(x)), mask)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int, depth: int) -> None:
+        super().__init__()
+        self.units = nn.ModuleList(Unit(outputs if i else inputs, outputs, kernel) for i in range(depth))
+        self.residual = Unit(inputs, outputs)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        y = x
+        for i, unit in enumerate(self.units):
+            y = unit(y.relu() if i else y, mask)
+        return (y + self.residual(x, mask)).relu_()
+
+
+class QuartzNet(nn.Module):
+    """Features `[B, T, mels]`, zero past their lengths, to logits `[B, T / stride, outputs]` and their lengths."""
+
+    def __init__(self, layout: Layout, mels: int, outputs: int) -> None:
+        super().__init__()
+        self.layout = layout
+        kernel, channels = layout.stem
+        self.stem = Unit(mels, channels, kernel, stride=layout.stride)
+        self.blocks = nn.ModuleList()
+        for kernel, width in layout.blocks:
+            self.blocks.append(Block(channels, width, kernel, layout.depth))
+            channels = width
+        kernel, width = layout.tail
+        self.tail = nn.ModuleList([Unit(channels, width, kernel, dilation=2), Unit(width, layout.width)])
+        self.head = Conv(layout.width, outputs, bias=True)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        lengths = self.layout.frames(lengths)
+        mask = frame_mask(lengths, self.layout.frames(x.shape[1]))
+        x = self.stem(x, mask).relu()
+        for block in self.blocks:
+            x = block(x, mask)
+        for unit in self.tail:
+            x = unit(x, mask).relu()
+        return self.head(x), lengths

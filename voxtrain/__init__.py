@@ -1,0 +1,1 @@
+"""Train speech models."""
