@@ -48,23 +48,33 @@ class _CpuDepthwise(torch.autograd.Function):
     """oneDNN is fastest with time across the image, except for the weight gradient, which wants it upright."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, padding: int, dilation: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.geometry = (1, stride), (0, padding), (1, dilation)
-        return _frames(F.conv2d(_wide(x), weight.unsqueeze(2), None, *ctx.geometry, len(weight)))
+        return _frames(F.conv2d(_wide(x), weight.unsqueeze(2), padding=(0, weight.shape[2] // 2), groups=len(weight)))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         x, weight = ctx.saved_tensors
-        grad, backward = grad.contiguous(), torch.ops.aten.convolution_backward
-        rest = False, (0, 0), len(weight)
-        upright = [pair[::-1] for pair in ctx.geometry]
-        dw = backward(_tall(grad), _tall(x), weight.unsqueeze(3), None, *upright, *rest, (False, True, False))[1]
-        dx = None
-        if ctx.needs_input_grad[0]:
-            wanted = True, False, False
-            dx = _frames(backward(_wide(grad), _wide(x), weight.unsqueeze(2), None, *ctx.geometry, *rest, wanted)[0])
-        return dx, dw.squeeze(3), None, None, None
+        channels, _, kernel = weight.shape
+        grad, edge = grad.contiguous(), kernel // 2
+        dx = F.conv2d(_wide(grad), weight.flip(2).unsqueeze(2), padding=(0, edge), groups=channels)
+        if x.shape[1] <= kernel:  # the fast kernel declines inputs shorter than the filter
+            x, edge = F.pad(x, (0, 0, edge, edge)), 0
+        geometry = (1, 1), (edge, 0), (1, 1), False, (0, 0), channels
+        _, dweight, _ = torch.ops.aten.convolution_backward(
+            _tall(grad), _tall(x), weight.unsqueeze(3), None, *geometry, (False, True, False)
+        )
+        return _frames(dx), dweight.squeeze(3)
+
+
+def _cpu_depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
+    """oneDNN's fast kernels take no stride or dilation. Dilation d is a plain convolution over d frames side by side."""
+    clips, frames, channels = x.shape
+    if dilation > 1:
+        x = F.pad(x, (0, 0, 0, -frames % dilation)).reshape(clips, -1, dilation * channels)
+        weight = weight.repeat(dilation, 1, 1)
+    y = _CpuDepthwise.apply(x.contiguous(), weight)
+    return y if stride == dilation == 1 else y.reshape(clips, -1, channels)[:, :frames:stride]
 
 
 class Conv(nn.Conv1d):
@@ -82,6 +92,7 @@ class Conv(nn.Conv1d):
         padding: int | None = None,
         bias: bool = False,
     ) -> None:
+        self.plain_depthwise = groups == inputs == outputs and kernel % 2 == 1 and padding is None and not bias
         padding = dilation * (kernel // 2) if padding is None else padding
         super().__init__(inputs, outputs, kernel, stride, padding, dilation, groups, bias)
 
@@ -89,11 +100,10 @@ class Conv(nn.Conv1d):
         stride, padding, dilation = self.stride[0], int(self.padding[0]), self.dilation[0]
         on_cpu = x.device.type == "cpu"
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-        if self.groups == self.in_channels == self.out_channels and self.bias is None:
-            if on_cpu and torch.is_grad_enabled():
-                return _CpuDepthwise.apply(x.to(dtype).contiguous(), self.weight.to(dtype), stride, padding, dilation)
+        if on_cpu and self.plain_depthwise:
+            return _cpu_depthwise(x.to(dtype), self.weight.to(dtype), stride, dilation)
         # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
-        elif (self.kernel_size[0], stride, self.groups) == (1, 1, 1) and not (on_cpu and dtype == torch.float32):
+        if (self.kernel_size[0], stride, self.groups) == (1, 1, 1) and not (on_cpu and dtype == torch.float32):
             return F.linear(x, self.weight.squeeze(2), self.bias)
         weight = self.weight.unsqueeze(2)
         y = F.conv2d(_wide(x.contiguous()), weight, self.bias, (1, stride), (0, padding), (1, dilation), self.groups)
@@ -149,7 +159,9 @@ class BatchNorm(nn.BatchNorm1d):
             mean, var = moments(rows, keep, 0)
             y = masked((rows - mean) * (var + self.eps).rsqrt() * self.weight + self.bias, keep).to(x.dtype)
         else:
-            y, mean, var = _MaskedNorm.apply(rows, keep.to(x.dtype), len(rows) / count, self.weight, self.bias, self.eps)
+            y, mean, var = _MaskedNorm.apply(
+                rows, keep.to(x.dtype), len(rows) / count, self.weight, self.bias, self.eps
+            )
         with torch.no_grad():
             self.running_mean.lerp_(mean.flatten(), momentum)
             self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), momentum)

@@ -1,0 +1,76 @@
+"""Group clips of similar length, and pad them to a few shapes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxtrain.data.audio import Clip, Decoder
+from voxtrain.data.errors import UnusableRow
+from voxtrain.data.rows import Skip
+
+SHAPES_PER_OCTAVE = 10  # neighbours differ by 7%, so padding averages half of that
+SHAPE_STEP = 1280  # samples
+INFERENCE_SECONDS = 60.0  # in a batch, when not training
+
+
+def padded_length(samples: int) -> int:
+    """Round up to one of a few lengths, so that kernels tuned or compiled for a shape are used again."""
+    rung = math.ceil(SHAPES_PER_OCTAVE * math.log2(math.ceil(samples / SHAPE_STEP)) - 1e-9)
+    return SHAPE_STEP * math.floor(2 ** (rung / SHAPES_PER_OCTAVE) + 1e-6)
+
+
+def by_seconds(clips: Sequence[Clip], seconds: float) -> list[list[Clip]]:
+    """Batches of at most `seconds` of padded audio, longest first. A clip longer than that is a batch of its own."""
+    ordered = sorted(clips, key=lambda clip: -padded_length(clip.samples))
+    batches, at = [], 0
+    while at < len(ordered):
+        size = max(1, int(seconds * ordered[at].sample_rate) // padded_length(ordered[at].samples))
+        batches.append(ordered[at : at + size])
+        at += size
+    return batches
+
+
+@dataclass
+class Batch:
+    """Decoded clips. The tensors go to the device; `clips` stays on the host, so reading it never waits."""
+
+    clips: list[Clip]  # their rows no longer hold audio
+    audio: Tensor  # [B, S] float32, zero past each length
+    lengths: Tensor  # [B] samples
+    tokens: Tensor  # [B, L] each clip's targets, zero past their end
+    skipped: list[Skip] = field(default_factory=list)  # rows found wanting on the way to this batch
+
+    @property
+    def seconds(self) -> float:
+        return sum(clip.samples / clip.sample_rate for clip in self.clips)
+
+    def to(self, device: torch.device) -> "Batch":
+        audio, lengths, tokens = (x.to(device, non_blocking=True) for x in (self.audio, self.lengths, self.tokens))
+        return replace(self, audio=audio, lengths=lengths, tokens=tokens)
+
+    def pin_memory(self) -> "Batch":
+        audio, lengths, tokens = (x.pin_memory() for x in (self.audio, self.lengths, self.tokens))
+        return replace(self, audio=audio, lengths=lengths, tokens=tokens)
+
+
+def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:
+    """Decode and pad. Clips that fail go to `skipped`, which can leave the batch empty."""
+    longest = max((clip.samples for clip in clips), default=1)
+    audio = np.zeros((len(clips), padded_length(longest)), np.float32)
+    tokens = np.zeros((len(clips), max((len(clip.tokens) for clip in clips), default=0)), np.int64)
+    kept: list[Clip] = []
+    skipped = []
+    for clip in clips:
+        try:
+            audio[len(kept), : clip.samples] = decoder.read(clip)
+        except UnusableRow as error:
+            skipped.append(Skip.of(clip.row, error))
+            continue
+        tokens[len(kept), : len(clip.tokens)] = clip.tokens
+        kept.append(replace(clip, row=replace(clip.row, audio="")))
+    lengths = torch.tensor([clip.samples for clip in kept], dtype=torch.int64)
+    return Batch(kept, torch.from_numpy(audio[: len(kept)]), lengths, torch.from_numpy(tokens[: len(kept)]), skipped)

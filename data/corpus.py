@@ -1,0 +1,157 @@
+"""A corpus as streaming `datasets`, dealt out to lanes.
+
+A lane is one loader worker of one process. In each epoch every row belongs to exactly one lane, which reads its share
+as a series of blocks. A block can be opened without reading those before it, and that makes resuming cheap.
+
+`datasets` has its own sharding and shuffling. They are not used, because its saved state forgets the shuffle buffer,
+and because it has every process read every row when shards do not divide evenly.
+"""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset, IterableDataset
+
+from voxtrain.data.errors import UserError
+from voxtrain.data.rows import Row, row_from_record
+
+Block = Callable[[], Iterator[Row]]
+BLOCK_ROWS = 1024  # of a listing
+OPEN_SHARDS = 8  # read in turn, because shards are often sorted by speaker
+
+
+class Lane(NamedTuple):
+    number: int = 0
+    total: int = 1
+
+
+@dataclass
+class Survey:
+    """What one pass over a corpus's labels finds. No audio is decoded for it."""
+
+    rows: int
+    speakers: Counter[str]
+    fingerprint: str  # changes with the rows, and not with where the corpus lies
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Survey":
+        count, speakers, digest = 0, Counter[str](), hashlib.sha256()
+        for row in rows:
+            count += 1
+
+            if row.speaker is not None:
+                speakers[row.speaker] += 1
+            digest.update(repr((row.id, row.text, row.speaker, row.start, row.duration)).encode())
+        return cls(count, speakers, digest.hexdigest()[:16])
+
+
+class Corpus(Protocol):
+    name: str
+
+    @property
+    def survey(self) -> Survey: ...
+
+    def labels(self) -> Iterator[Row]:
+        """Every row in its listed order, perhaps without its audio."""
+
+    def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
+        """A lane's share of an epoch. All lanes must bring generators in the same state."""
+
+
+def _records(dataset: IterableDataset, name: str, batch: int) -> Iterator[dict[str, Any]]:
+    # As Arrow, audio stays undecoded. Any other format would want torchcodec and a system FFmpeg.
+    try:
+        for table in dataset.with_format("arrow").iter(batch):
+            yield from table.to_pylist()
+    except (OSError, ValueError, TypeError, pa.ArrowException) as error:
+        raise UserError(f"Cannot read {name}: {error}") from None
+
+
+def _resolved(row: Row, root: str) -> Row:
+    if isinstance(row.audio, str) and row.audio and "://" not in row.audio:
+        row.audio = os.path.join(root, os.path.expanduser(row.audio))
+    return row
+
+
+class Listing:
+    """A list of audio files. It is small enough to hold, so each epoch shuffles it whole."""
+
+    SCHEMA = pa.schema(
+        (name, pa.float64() if name in ("start", "duration") else pa.large_string())
+        for name in Row.__slots__
+        if name != "corpus"
+    )
+
+    def __init__(self, name: str, rows: Iterable[Row], root: str) -> None:
+        self.name, self.root = name, root
+        rows, parts = iter(rows), []
+        try:
+            while some := list(islice(rows, 16_384)):
+                columns = {field: [getattr(row, field) for row in some] for field in self.SCHEMA.names}
+                parts.append(pa.record_batch(columns, self.SCHEMA))
+        except UnicodeEncodeError as error:
+            raise UserError(f"{name} holds {error.object!a}, which is not valid Unicode. Rename or mend it.") from None
+        self.table = pa.Table.from_batches(parts, self.SCHEMA).combine_chunks()
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey.of(self.labels())
+
+    def labels(self) -> Iterator[Row]:
+        return self._stream(self.table)
+
+    def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
+        mine = rng.permutation(len(self.table))[lane.number :: lane.total]
+        return [partial(self._take, mine[at : at + BLOCK_ROWS]) for at in range(0, len(mine), BLOCK_ROWS)]
+
+    def _take(self, indices: np.ndarray) -> Iterator[Row]:
+        return self._stream(self.table.take(indices))
+
+    def _stream(self, table: pa.Table) -> Iterator[Row]:
+        dataset = Dataset(table, fingerprint="listing").to_iterable_dataset()  # a given fingerprint saves a hash
+        return (_resolved(Row(**record), self.root) for record in _records(dataset, self.name, BLOCK_ROWS))
+
+
+class Shards:
+    """Parquet row groups, or the files of a Hub dataset. They hold the audio, so only a few are open at a time."""
+
+    def __init__(
+        self, name: str, dataset: IterableDataset, light: IterableDataset, columns: Mapping[str, str], root: str
+    ) -> None:
+        """`light` has the rows of `dataset`, without the audio where the format can leave it unread."""
+        self.name, self.dataset, self.light, self.columns, self.root = name, dataset, light, columns, root
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey.of(self.labels())
+
+    def labels(self) -> Iterator[Row]:
+        for number, record in enumerate(_records(self.light, self.name, 256)):
+            yield row_from_record(record, self.columns, f"row {number}")
+
+    def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
+        shards = self.dataset.num_shards
+        # With few shards to a lane, whole shards would make very unequal shares: lanes then take turns at the rows.
+        if shards < 4 * lane.total:
+            mine, within = rng.permutation(shards), lane
+        else:
+            mine, within = rng.permutation(shards)[lane.number :: lane.total], Lane()
+        groups = np.array_split(mine, -(-len(mine) // OPEN_SHARDS)) if shards else []
+        return [partial(self._interleave, group.tolist(), within) for group in groups]
+
+    def _interleave(self, shards: list[int], lane: Lane) -> Iterator[Row]:
+        turns = zip_longest(*(self._shard(shard, lane) for shard in shards))
+        return (row for row in chain.from_iterable(turns) if row is not None)
+
+    def _shard(self, shard: int, lane: Lane) -> Iterator[Row]:
+        records = _records(self.dataset.shard(self.dataset.num_shards, shard), self.name, 32)
+        for number, record in islice(enumerate(records), (lane.number + shard) % lane.total, None, lane.total):
+            yield _resolved(row_from_record(record, self.columns, f"shard {shard}, row {number}"), self.root)

@@ -1,0 +1,92 @@
+"""The one row shape that every source yields."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from voxtrain.data.errors import UserError
+
+
+@dataclass(slots=True)
+class Row:
+    """One utterance, undecoded."""
+
+    id: str
+    where: str  # the line or row that lists it; unique within its corpus
+    audio: str | bytes = ""  # a path, or the file itself
+    text: str | None = None
+    speaker: str | None = None
+    start: float = 0.0  # seconds into the file
+    duration: float | None = None  # None: to the file's end
+    problem: str | None = None  # why the source could not make sense of this row
+    corpus: int = 0  # its corpus's place among those read together
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A row that was left out. It is a fault unless the user's own length filter removed it."""
+
+    corpus: int
+    id: str
+    where: str
+    reason: str
+    fault: bool = True
+
+    @classmethod
+    def of(cls, row: Row, reason: object, fault: bool = True) -> "Skip":
+        return cls(row.corpus, row.id, row.where, str(reason), fault)
+
+
+# Lower case, in order of preference.
+USUAL_COLUMNS = {
+    "audio": ("audio", "audio_filepath", "path", "file", "file_name", "filename", "wav", "flac", "mp3", "opus"),
+    "text": ("text", "sentence", "transcription", "transcript", "normalized_text", "txt"),
+    "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk"),
+    "id": ("id", "utt_id", "utterance_id", "__key__"),
+    "offset": ("offset",),
+    "duration": ("duration",),
+}
+
+
+def find_columns(present: Iterable[str], chosen: Mapping[str, str], source: str) -> dict[str, str]:
+    """Map each role in `USUAL_COLUMNS` to the column that plays it. `chosen` holds the user's own choices."""
+    names = {name.strip().lower(): name for name in present}
+    found = {}
+    for role, usual in USUAL_COLUMNS.items():
+        wanted = [chosen[role].strip().lower()] if role in chosen else usual
+        if match := next((names[name] for name in wanted if name in names), None):
+            found[role] = match
+        elif role in chosen or role == "audio":
+            raise UserError(
+                f"{source} has no '{chosen.get(role, role)}' column. It has: {', '.join(names.values())}. "
+                f"Name the right one with --{role}_column."
+            )
+    return found
+
+
+def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where: str) -> Row:
+    """Make a row from a manifest's line or a table's row. Its path, if it has one, is still as written."""
+    values = {role: record.get(name) for role, name in columns.items()}
+    audio = values["audio"]
+    name = audio if isinstance(audio, str) else None
+    if isinstance(audio, dict):  # the storage of a `datasets.Audio` column
+        name, audio = audio.get("path"), audio.get("bytes") or audio.get("path")
+    identifier, text, speaker = (values.get(role) for role in ("id", "text", "speaker"))
+    row = Row(str(identifier if identifier is not None else name or where), where)
+    row.speaker = None if speaker is None else str(speaker).strip() or None
+    if isinstance(text, list | dict):
+        row.problem = f"the transcript is a {type(text).__name__}, not text"
+    elif text is not None:
+        row.text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+    if audio and isinstance(audio, str | bytes):
+        row.audio = audio
+    else:
+        row.problem = "no audio file is given"
+    # A duration cuts the file only beside an offset. Alone it is a note, often rounded or stale.
+    if (offset := values.get("offset")) not in (None, ""):
+        duration = values.get("duration")
+        try:
+            row.start, row.duration = float(str(offset)), None if duration in (None, "") else float(str(duration))
+        except ValueError:
+            row.problem = f"offset {offset!r} and duration {duration!r} must be numbers of seconds"
+    return row

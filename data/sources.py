@@ -1,0 +1,112 @@
+"""Recognise what the user named, and open it as a corpus."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+from datasets import IterableDataset, load_dataset
+
+from voxtrain.data import listings
+from voxtrain.data.corpus import Corpus, Listing, Shards
+from voxtrain.data.errors import UserError
+from voxtrain.data.rows import find_columns
+
+LAYOUTS = (
+    "a NeMo manifest (.jsonl, .json), a LibriSpeech tree, Parquet files, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
+)
+HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
+SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+){0,2}")
+FILE_NAME = re.compile(r".*\.(jsonl?|parquet|[ct]sv|txt)", re.IGNORECASE)
+
+
+def open_corpus(name: str, columns: Mapping[str, str] | None = None, held_out: bool = False) -> Corpus:
+    """`columns` names unusual columns by role. `held_out` says which split to take where there are several."""
+    corpus = _open(name, columns or {}, held_out)
+    if not corpus.survey.rows:
+        raise UserError(f"{name} has no rows.")
+    return corpus
+
+
+def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
+    path, split = Path(name).expanduser(), None
+    if not path.exists() and (folder := name.rpartition(":")[0]) and os.path.isdir(folder):
+        path, split = Path(folder), name.rpartition(":")[2]
+    path = path.absolute()
+    if path.is_dir():
+        return _folder(name, path, split, columns, held_out)
+    if path.is_file():
+        if path.suffix.lower() in (".jsonl", ".json"):
+            return Listing(name, listings.manifest(path, columns), str(path.parent))
+        if path.suffix.lower() == ".parquet":
+            return _parquet(name, path.parent, [path.name], columns)
+        raise UserError(f"Cannot tell what {name} is. Give {LAYOUTS}.")
+    # A mistyped local path should not be sent to the Hub.
+    if HUB_ID.fullmatch(name) and not FILE_NAME.fullmatch(name) and not os.path.exists(name.split("/")[0]):
+        return _hub(name, columns, held_out)
+    raise UserError(f"{name} does not exist. Give {LAYOUTS}.")
+
+
+def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, str], held_out: bool) -> Corpus:
+    files = listings.files_below(folder)
+    splits: dict[str, list[str]] = {}
+    for file in files:
+        if file.lower().endswith(".parquet"):
+            named = SPLIT_IN_PATH.search(file.lower())
+            splits.setdefault(named[1] if named else "train", []).append(file)
+    if splits:
+        split = _choose_split(name, splits, split, held_out)
+        shown = f"{name}:{split}" if len(splits) > 1 and not name.endswith(f":{split}") else name
+        return _parquet(shown, folder, splits[split], columns)
+    if split is not None:
+        raise UserError(f"{name}: only Parquet folders and Hub datasets have splits. Name the split's own folder.")
+    if any(file.lower().endswith(".trans.txt") for file in files):
+        return Listing(name, listings.librispeech(folder, files), str(folder))
+    if manifests := [file for file in files if file.lower().endswith(".jsonl")]:
+        raise UserError(f"{name} is a folder of manifests. Name one, such as {os.path.join(name, manifests[0])}.")
+    raise UserError(f"Cannot tell what the folder {name} holds. Give {LAYOUTS}.")
+
+
+def _choose_split(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:
+    wanted = [asked] if asked else [*(HELD_OUT if held_out else ["train"]), *(splits if len(splits) == 1 else [])]
+    for split in wanted:
+        if split in splits:
+            return split
+    raise UserError(f"{name} has the splits {', '.join(splits)}. Choose one by ending the name with ':SPLIT'.")
+
+
+def _shards(
+    name: str, dataset: IterableDataset, project: Callable[..., IterableDataset], chosen: Mapping[str, str], root: str
+) -> Shards:
+    """`project(columns=...)` opens the same rows with fewer columns."""
+    present = dataset.column_names or next(dataset.with_format("arrow").iter(1)).column_names
+    columns = find_columns(present, chosen, name)
+    light = sorted({column for role, column in columns.items() if role != "audio"}) or [columns["audio"]]
+    return Shards(name, dataset.reshard(), project(columns=light), columns, root)
+
+
+def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, str]) -> Shards:
+    read = partial(IterableDataset.from_parquet, [glob.escape(str(folder / file)) for file in files])
+    try:
+        return _shards(name, read(), read, columns, str(folder))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UserError(f"Cannot read {name} as Parquet: {error}") from None
+
+
+def _hub(name: str, columns: Mapping[str, str], held_out: bool) -> Shards:
+    repo, *rest = name.split(":")
+    read = partial(load_dataset, repo, rest[0] if len(rest) == 2 else None, streaming=True)
+    try:
+        splits = read()
+        split = _choose_split(name, splits, rest[-1] if rest else None, held_out)
+        dataset = splits[split]
+        project = partial(read, split=split) if dataset.builder_name == "parquet" else lambda columns: dataset
+        return _shards(name if rest else f"{name}:{split}", dataset, project, columns, "")
+    except UserError:
+        raise
+    except Exception as error:  # the Hub's client and `datasets` share no base class for "cannot have it"
+        raise UserError(f"{name} is not a local path, and did not open as a Hub dataset: {error}") from None

@@ -1,0 +1,1 @@
+"""The shipped recipes, as a package so that an installed voxtrain finds them by name."""

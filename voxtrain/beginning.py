@@ -1,0 +1,95 @@
+"""Begin a run, new or resumed: say what is in use, refuse what cannot change, and explain what did."""
+
+import json
+import math
+import uuid
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.optimizer import AcceleratedOptimizer
+
+from voxtrain.checkpoints import Progress, load_state
+from voxtrain.data.errors import UserError
+from voxtrain.processes import on_main, say
+from voxtrain.settings import Settings, flatten
+from voxtrain.supply import Supply
+from voxtrain.task import Task
+
+# Of the shared settings, only these change how a window of rows is cut into batches. Any of a script's own may.
+SHAPE_BATCHES = {"train_weights", "min_seconds", "max_seconds", "shuffle_window"}
+
+
+def begin(
+    accelerator: Accelerator,
+    settings: Settings,
+    optimizer: AcceleratedOptimizer,
+    task: Task,
+    supply: Supply,
+    checkpoint: Path | None,
+) -> Progress:
+    """The progress of a new run, or that of `checkpoint`, whose state is then loaded."""
+    identity = {
+        "task": settings.task,
+        "training data (--train_data)": [f"{c.survey.rows} rows, {c.survey.fingerprint}" for c in task.stream.corpora],
+        "--optim": settings.optim,
+        "--seed": settings.seed,
+        **{f"--features.{name}": value for name, value in vars(settings.features).items()},
+        **task.identity,
+    }
+    identity = json.loads(json.dumps(identity))  # as a checkpoint would give it back
+    saved = Progress.read(checkpoint) if checkpoint else None
+    per_epoch = saved.steps_per_epoch if saved else supply.steps_per_epoch
+    steps = settings.max_steps or math.ceil(settings.num_train_epochs * per_epoch)
+    progress = Progress(on_main(lambda: uuid.uuid4().hex[:12]), identity, flatten(settings), per_epoch, steps)
+    if checkpoint and saved:
+        _refuse_another_run(saved, progress, checkpoint)
+        load_state(accelerator, optimizer, checkpoint)
+        progress.step, progress.health = saved.step, saved.health
+        if checkpoint.parent.samefile(Path(str(settings.output_dir)).expanduser()):  # otherwise it is a branch
+            progress.run_id = saved.run_id
+    _describe(accelerator, task, supply, progress)
+    if saved:
+        say(f"Resuming from {checkpoint}.")
+        _explain_changes(saved, progress, supply)
+    return progress
+
+
+def _refuse_another_run(saved: Progress, now: Progress, checkpoint: Path) -> None:
+    differences = [
+        f"  {name}: was {str(saved.identity.get(name))[:300]}, is now {str(value)[:300]}\n"
+        for name, value in now.identity.items()
+        if saved.identity.get(name) != value
+    ]
+    if differences:
+        raise UserError(
+            f"{checkpoint} belongs to a different run.\n{''.join(differences)}"
+            "Use the same settings and data to resume it, or choose another --output_dir."
+        )
+
+
+def _explain_changes(saved: Progress, now: Progress, supply: Supply) -> None:
+    changed = {name for name, value in now.settings.items() if saved.settings.get(name, value) != value}
+    for name in sorted(changed - {"output_dir", "resume_from_checkpoint"}):
+        say(f"--{name} changed from {saved.settings[name]} to {now.settings[name]}.")
+    if now.step < now.steps != saved.steps:
+        say(f"The run now ends at step {now.steps}, not {saved.steps}: schedules are stretched to the new end.")
+    harmless = Settings.__dataclass_fields__.keys() - SHAPE_BATCHES
+    if note := supply.feed.restore(saved.feeds, same_plan=changed <= harmless):
+        say(note)
+
+
+def _describe(accelerator: Accelerator, task: Task, supply: Supply, progress: Progress) -> None:
+    device, corpora = accelerator.device, task.stream.corpora
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} thread(s)"
+    precision = accelerator.mixed_precision.replace("no", "fp32")
+    compiler = accelerator.state.dynamo_plugin.backend.value.lower().replace("no", "not compiled")
+    say(f"Processes:  {accelerator.num_processes} × {name}, {supply.feed.workers} loader worker(s) each")
+    say(f"Precision:  {precision}, {compiler}")
+    say(f"Parameters: {sum(parameter.numel() for parameter in task.plain_model.parameters()):,}")
+    for corpus in corpora:
+        say(f"Training:   {corpus.name}, {corpus.survey.rows:,} rows")
+    for label, stream in task.evaluation.streams.items():
+        say(f"Evaluation: {label} = {stream.corpora[0].name}, {stream.corpora[0].survey.rows:,} rows")
+    hours, epochs = supply.estimate.seconds / 3600, progress.steps / progress.steps_per_epoch
+    say(f"Steps:      {progress.steps:,}, about {epochs:,.1f} epochs of {hours:,.2f} hours")

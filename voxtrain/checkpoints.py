@@ -1,0 +1,114 @@
+"""The output folder: who may write to it, and its checkpoints."""
+
+import fcntl
+import json
+import pickle
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from accelerate import Accelerator
+from safetensors import SafetensorError
+
+from voxtrain import storage
+from voxtrain.data.errors import UserError
+from voxtrain.meter import Health
+
+FORMAT_VERSION = 1
+OUTPUTS = ("model", "config.yaml", "metrics.jsonl", "skipped.jsonl", "plots")
+UNSAVED = ".unsaved"  # marks a run that has no checkpoint yet, and so nothing to lose
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint holds besides tensors. Schedules and random numbers follow from the step."""
+
+    run_id: str
+    identity: dict[str, Any]
+    settings: dict[str, Any]
+    steps_per_epoch: float
+    steps: int = 0  # in the whole run
+    step: int = 0
+    feeds: list[dict[str, Any]] = field(default_factory=list)  # the data position of each process
+    health: Health = field(default_factory=Health)
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> "Progress":
+        try:
+            values = json.loads((checkpoint / "progress.json").read_text(encoding="utf-8"))
+            if values["format_version"] > FORMAT_VERSION:
+                raise UserError(f"{checkpoint} was written by a newer voxtrain. Upgrade to resume it.")
+            return cls(**values | {"health": Health(**values["health"])})
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise _damaged(checkpoint, error) from None
+
+
+def _damaged(checkpoint: Path, error: Exception) -> UserError:
+    return UserError(f"{checkpoint} is not a whole checkpoint ({error}). Move it away to resume from the one before.")
+
+
+class RunFolder:
+    """Used by the main process alone."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        found = [path for path in self.path.iterdir() if re.fullmatch(r"checkpoint-[0-9]+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
+
+    def claim(self, asked: str | None) -> Path | None:
+        """Lock the folder, and return the checkpoint to go on from. Refuses to write over what is not this run's."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.lock = (self.path / ".lock").open("w")
+        try:
+            fcntl.lockf(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # dies with this process, whatever its workers do
+        except (BlockingIOError, PermissionError):
+            raise UserError(f"Another run is using {self.path}. Stop it, or choose another --output_dir.") from None
+        if asked and not Path(asked).is_dir():
+            raise UserError(f"--resume_from_checkpoint {asked} is not a folder. Without it, the newest is used.")
+        if checkpoints := self.checkpoints():
+            if asked and not Path(asked).samefile(checkpoints[-1]):
+                raise UserError(
+                    f"{self.path} already holds {checkpoints[-1].name}. Drop --resume_from_checkpoint to go on from "
+                    f"there, or choose a new --output_dir to branch from {asked}."
+                )
+            return checkpoints[-1]
+        if not (self.path / UNSAVED).exists():
+            if present := [name for name in OUTPUTS if (self.path / name).exists()]:
+                raise UserError(
+                    f"{self.path} holds {', '.join(present)} but no checkpoint to resume, and a new run would "
+                    "write over that. Choose another --output_dir."
+                )
+            (self.path / UNSAVED).touch()
+        (self.path / "skipped.jsonl").unlink(missing_ok=True)
+        return Path(asked) if asked else None
+
+    def save(self, accelerator: Accelerator, progress: Progress, keep: int) -> None:
+        with storage.staged(self.path / f"checkpoint-{progress.step}") as partial:
+            try:
+                accelerator.save_state(str(partial))
+            except (RuntimeError, SafetensorError) as error:  # how torch and safetensors report a full disk
+                raise OSError(f"Cannot write a checkpoint in {self.path}: {error}") from None
+            (partial / "progress.json").write_text(json.dumps(asdict(progress), indent=1), encoding="utf-8")
+        (self.path / UNSAVED).unlink(missing_ok=True)
+        for old in self.checkpoints()[:-keep]:
+            storage.remove(old)
+
+
+def load_state(accelerator: Accelerator, optimizer: Any, checkpoint: Path) -> None:
+    """Weights, optimizer state and loss scale. The optimizer keeps the settings that it was made with."""
+    wanted = [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
+    scaler = accelerator.scaler
+    if not (checkpoint / "scaler.pt").exists():  # the run was not in fp16 then
+        accelerator.scaler = None
+    try:
+        accelerator.load_state(str(checkpoint))
+    except (OSError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+        raise _damaged(checkpoint, error) from None
+    accelerator.scaler = scaler
+    for group, values in zip(optimizer.param_groups, wanted, strict=True):
+        group.update(values)

@@ -1,0 +1,39 @@
+"""Devices, precision and threads."""
+
+import ctypes
+import os
+import platform
+import resource
+import sys
+
+import torch
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def choose_precision(wanted: str) -> str:
+    """What will really be used, as Accelerate names it."""
+    on_gpu = torch.cuda.is_available()
+    if wanted == "auto" and (launcher := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("fp16", "bf16"):
+        wanted = launcher
+    if wanted != "auto":
+        return "no" if wanted == "fp16" and not on_gpu else wanted  # Accelerate has no fp16 on a CPU
+    if on_gpu:
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "no"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Otherwise every activation is mapped afresh, and a CPU step is half page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, libc = -1, -4, ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

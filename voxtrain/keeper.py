@@ -1,0 +1,74 @@
+"""Keep the best model, or the last where nothing is evaluated."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import nn
+
+from voxtrain.checkpoints import Progress
+from voxtrain.display import describe_metrics
+from voxtrain.model_folder import read_config, write_model
+from voxtrain.processes import on_main, say
+from voxtrain.settings import Settings
+from voxtrain.task import Task
+
+
+class Keeper:
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        settings: Settings,
+        model: nn.Module,
+        task: Task,
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        self.task, self.folder = task, folder
+        self.model = accelerator.unwrap_model(model, keep_torch_compile=False)
+        task.plain_model.to(accelerator.device).eval()
+        first = next(iter(task.evaluation.streams.values()), None)
+        self.record: dict[str, Any] = {
+            "id": progress.run_id,
+            "synthetic": not settings.train_data,
+            "judged_on": first.corpora[0].survey.fingerprint if first else None,
+        }
+        self.kept = on_main(self._already_kept)
+
+    def _already_kept(self) -> dict[str, Any] | None:
+        """The folder itself says what it holds: it may be newer than the checkpoint."""
+        kept = read_config(self.folder).get("run") if self.folder.exists() else None
+        if not kept or kept["id"] != self.record["id"]:
+            return None
+        if kept["judged_on"] in (None, self.record["judged_on"]):
+            return kept
+        former = self.folder.with_name(f"model-step-{kept['step']}")
+        self.folder.rename(former)
+        say(f"The evaluation set changed, so the best model is chosen anew. The best so far moves to {former}.")
+        return None
+
+    def refresh(self) -> None:
+        """Give the plain model the current weights, and every process the main one's running statistics."""
+        broadcast(list(self.model.buffers()))
+        self.task.plain_model.load_state_dict(self.model.state_dict())
+
+    def offer(self, step: int, scores: dict[str, float]) -> None:
+        """On the main process: write the plain model, unless a better one is there."""
+        score = None
+        if scores:
+            say(f"step {step}: {describe_metrics(scores)}")
+            score = scores[f"eval/{next(iter(self.task.evaluation.streams))}/{self.task.evaluation.metric}"]
+            best = self.kept["score"] if self.kept else None
+            if best is not None and math.isfinite(best) and not score <= best:
+                return
+        self.kept = self.record | {"step": step, "score": score, "metrics": scores}
+        write_model(self.folder, self.task.export(scores), self.kept)
+
+    def summary(self) -> str:
+        assert self.kept is not None
+        scores = f": {describe_metrics(self.kept['metrics'])}" if self.kept["metrics"] else ""
+        commands = self.task.next_steps.replace("{model}", shlex.quote(str(self.folder)))
+        return f"Done. {self.folder} holds the model of step {self.kept['step']}{scores}.\nNext:\n{commands}"

@@ -1,0 +1,40 @@
+"""Optimizers, and the learning rate as a function of the step."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import nn
+from transformers.optimization import get_scheduler
+
+from voxtrain.settings import Settings
+
+
+def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
+    """All are fused: they take one launch, and can skip a non-finite step without asking the host."""
+    parameters = list(parameters)
+    groups = [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if settings.optim != "sgd":
+        adam = torch.optim.AdamW if settings.optim == "adamw" else torch.optim.Adam
+        return adam(groups, settings.learning_rate, (settings.adam_beta1, settings.adam_beta2), fused=True)
+    sgd = torch.optim.SGD(groups, settings.learning_rate, settings.adam_beta1, fused=True)
+    for parameter in parameters:  # a skipped first step would leave these uninitialised
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
+
+
+def make_schedule(settings: Settings, steps: int) -> Callable[[int], float]:
+    """The rate for each step from 1 to `steps`. It has no state, so it needs no saving and all processes agree."""
+    warmup = round(settings.warmup_steps * (steps if settings.warmup_steps < 1 else 1))
+    kind = settings.lr_scheduler_type
+    name = kind if kind in ("cosine", "linear") else "constant_with_warmup"
+    shape = get_scheduler(name, torch.optim.SGD([torch.zeros(1)]), warmup, steps + 1).lr_lambdas[0]
+
+    def rate(step: int) -> float:
+        low = settings.initial_learning_rate if step < warmup else settings.final_learning_rate
+        drops = sum(step > share * steps for share in settings.lr_drops) if kind == "steps" else 0
+        return (low + (settings.learning_rate - low) * shape(step)) * 0.1**drops
+
+    return rate

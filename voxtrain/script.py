@@ -1,0 +1,68 @@
+"""From a command line to a script's `main`: recipes, flags, and plain messages for mistakes."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from importlib.resources import files
+from pathlib import Path
+from typing import TypeVar, get_args, get_origin
+
+from jsonargparse import ArgumentParser
+
+from voxtrain.data.errors import UserError
+from voxtrain.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+def find_recipe(name: str) -> str:
+    """A file, or else the shipped recipe of that name."""
+    if Path(name).is_file():
+        return name
+    recipes = {path.name: path for path in files("voxtrain.recipes").iterdir() if path.name.endswith(".yaml")}
+    if recipe := recipes.get(name.removeprefix("recipes/").removesuffix(".yaml") + ".yaml"):
+        return str(recipe)
+    raise UserError(f"--config {name} is not a file, nor one of the recipes {', '.join(sorted(recipes))}.")
+
+
+def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
+    parser = ArgumentParser(
+        allow_abbrev=False, exit_on_error=False, usage="%(prog)s [--config RECIPE] [--FLAG VALUE ...]"
+    )
+    parser.add_argument("--config", action="config", help="A YAML file or a shipped recipe's name. Flags override it.")
+    parser.add_class_arguments(kind)
+    for field in fields(kind):  # take `--train_data A B` and a bare `--log_audio`, as transformers does
+        action = parser._option_string_actions[f"--{field.name}"]
+        if field.type is bool:
+            action.nargs, action.const = "?", True
+        elif get_origin(field.type) is list:
+            for option in action.option_strings:
+                del parser._option_string_actions[option]
+            for owner in (parser._actions, *(group._group_actions for group in parser._action_groups)):
+                owner[:] = [other for other in owner if other is not action]
+            item = get_args(field.type)[0]
+            parser.add_argument(f"--{field.name}", type=item, nargs="*", default=action.default, help=action.help)
+
+    # Recipes go first, so that flags beat them wherever they stand.
+    first = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    first.add_argument("--config", action="append", default=[])
+    recipes, flags = first.parse_known_args(arguments)
+    ahead = [f"--config={find_recipe(name)}" for name in recipes.config]
+    if any(flag.partition("=")[0] == "--num_train_epochs" for flag in flags):
+        ahead.append("--max_steps=null")
+    try:
+        values = parser.instantiate(parser.parse_args([*ahead, *flags]))
+    except argparse.ArgumentError as error:
+        raise UserError(f"{error}\nSee --help for the flags and their values.") from None
+    return kind(**{field.name: values[field.name] for field in fields(kind)})
+
+
+def run(main: Callable[[S], None], kind: type[S]) -> None:
+    try:
+        main(parse_settings(kind, sys.argv[1:]))
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on from the last checkpoint.", file=sys.stderr)
+        sys.exit(130)

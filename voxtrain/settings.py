@@ -1,0 +1,140 @@
+"""The settings that all scripts share. A script's own settings extend these."""
+
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from voxtrain.data.errors import UserError
+from voxtrain.models.features import FeatureConfig
+
+
+@dataclass
+class Settings:
+    """Settings of a run.
+
+    Args:
+        train_data: Corpora to train on. With none, the synthetic demo corpus is used.
+        train_weights: Each corpus's share of the rows. With none, an epoch holds every row once.
+        eval_data: Corpora to evaluate on, as DATA or NAME=DATA. The first one picks the best model.
+        audio_column: Column of the audio, where its name is unusual.
+        text_column: Column of the transcript, where its name is unusual.
+        speaker_column: Column of the speaker, where its name is unusual.
+        min_seconds: Leave out training clips shorter than this.
+        max_seconds: Leave out training clips longer than this.
+        max_unusable_share: Stop when more than this share of a corpus's rows cannot be used.
+        shuffle_window: Rows that each loader worker sorts into batches at a time.
+        dataloader_num_workers: Loader workers of each process. By default none on a CPU, and up to 8 for a GPU.
+        audio_cache_gb: Decode a corpus only once if this much temporary disk space holds it for all workers.
+        output_dir: Where the run is kept; by default runs/TASK. Running the same command again resumes it.
+        resume_from_checkpoint: Go on from this checkpoint folder, not from the newest one in output_dir.
+        num_train_epochs: Length of the run, turned into steps from the size of the corpus.
+        max_steps: Length of the run in optimizer steps. It overrides num_train_epochs.
+        optim: The optimizer.
+        learning_rate: The peak learning rate.
+        initial_learning_rate: The rate from which the warm-up starts.
+        final_learning_rate: The rate at which the linear and cosine schedules end.
+        lr_scheduler_type: What follows the warm-up. "steps" divides the rate by ten at each of lr_drops.
+        lr_drops: Shares of the run at which the "steps" schedule drops.
+        warmup_steps: Steps of linear warm-up or, if under 1, a share of the run.
+        weight_decay: Weight decay, on matrices and filters only.
+        adam_beta1: Adam's first beta, and the momentum of SGD.
+        adam_beta2: Adam's second beta.
+        max_grad_norm: Clip the gradient's norm to this; 0 turns clipping off.
+        gradient_accumulation_steps: Batches in each optimizer step.
+        max_nonfinite_steps: Stop after this many steps in a row with a non-finite loss or gradient.
+        mixed_precision: "auto" is the launcher's fp16 or bf16 if it names one, else the fastest native precision.
+        cpu_threads: Threads of each process. By default, processes that train on the CPU share out its cores.
+        seed: Seed of every random choice.
+        full_determinism: Use only deterministic GPU kernels, at some cost in speed. CPU runs always repeat.
+        logging_steps: Steps between logs.
+        eval_steps: Steps between evaluations. The last step is always evaluated.
+        save_steps: Steps between checkpoints. The last step is always saved.
+        save_total_limit: Checkpoints to keep; 0 keeps all.
+        report_to: Where logs go besides metrics.jsonl and plots/. W&B is offline unless you have a key.
+        run_name: The run's name in W&B; by default, that of output_dir.
+        log_audio: Attach a few of your evaluation recordings to the W&B table of samples.
+    """
+
+    task: ClassVar[str]
+
+    train_data: list[str] = field(default_factory=list)
+    train_weights: list[float] = field(default_factory=list)
+    eval_data: list[str] = field(default_factory=list)
+    audio_column: str | None = None
+    text_column: str | None = None
+    speaker_column: str | None = None
+    min_seconds: float = 0.0
+    max_seconds: float | None = None
+    max_unusable_share: float = 0.05
+    shuffle_window: int = 2048
+    dataloader_num_workers: int | None = None
+    audio_cache_gb: float = 0.0
+    features: FeatureConfig = field(default_factory=FeatureConfig)
+
+    output_dir: str | None = None
+    resume_from_checkpoint: str | None = None
+    num_train_epochs: float = 20.0
+    max_steps: int | None = None
+
+    optim: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: float = 3e-3
+    initial_learning_rate: float = 0.0
+    final_learning_rate: float = 0.0
+    lr_scheduler_type: Literal["cosine", "linear", "constant", "steps"] = "cosine"
+    lr_drops: list[float] = field(default_factory=lambda: [0.25, 0.5, 0.75])
+    warmup_steps: float = 0.1
+    weight_decay: float = 0.01
+    adam_beta1: float = 0.9
+    adam_beta2: float = 0.98
+    max_grad_norm: float = 5.0
+    gradient_accumulation_steps: int = 1
+    max_nonfinite_steps: int = 10
+
+    mixed_precision: Literal["auto", "no", "fp16", "bf16"] = "auto"
+    cpu_threads: int | None = None
+    seed: int = 0
+    full_determinism: bool = False
+
+    logging_steps: int = 20
+    eval_steps: int = 500
+    save_steps: int = 500
+    save_total_limit: int = 3
+    report_to: Literal["wandb", "none"] = "wandb"
+    run_name: str | None = None
+    log_audio: bool = False
+
+    def __post_init__(self) -> None:
+        if self.output_dir is None:
+            self.output_dir = f"runs/{self.task}" + ("" if self.train_data else "-demo")
+        for name, value in flatten(self).items():
+            numbers = [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, int | float)]
+            if not all(0 <= number < math.inf for number in numbers):
+                raise UserError(f"--{name} must be finite and not negative, but is {value}.")
+        self.require_positive(
+            "shuffle_window num_train_epochs max_steps gradient_accumulation_steps max_nonfinite_steps cpu_threads "
+            "logging_steps eval_steps save_steps features.sample_rate features.mels features.window_ms features.hop_ms"
+        )
+        if max(self.adam_beta1, self.adam_beta2) >= 1:
+            raise UserError("--adam_beta1 and --adam_beta2 must be under 1.")
+        if self.train_weights and (len(self.train_weights) != len(self.train_data) or 0 in self.train_weights):
+            raise UserError("--train_weights needs one number above 0 for each corpus in --train_data.")
+
+    def require_positive(self, names: str) -> None:
+        values = flatten(self)
+        for name in names.split():
+            if values[name] == 0:
+                raise UserError(f"--{name} must be above 0.")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        chosen = {"audio": self.audio_column, "text": self.text_column, "speaker": self.speaker_column}
+        return {role: column for role, column in chosen.items() if column}
+
+
+def flatten(settings: object, prefix: str = "") -> dict[str, object]:
+    """Values by the name of their flag."""
+    flat: dict[str, object] = {}
+    for name, value in vars(settings).items():
+        nested = hasattr(value, "__dataclass_fields__")
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat

@@ -1,0 +1,77 @@
+"""One optimizer step. Nothing here waits for the device: whether the step was finite is decided on it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from accelerate import Accelerator
+from accelerate.optimizer import AcceleratedOptimizer
+from torch import Tensor, nn
+
+from voxtrain.data.batching import Batch
+from voxtrain.task import Task
+
+
+@dataclass
+class Outcome:
+    """Scalars that are still on the device. Their means over the processes are the step's figures."""
+
+    terms: dict[str, Tensor]
+    grad_norm: Tensor
+    loss_scale: Tensor  # fp16's, before the step; otherwise 1
+
+
+class Stepper:
+    def __init__(
+        self, accelerator: Accelerator, model: nn.Module, optimizer: AcceleratedOptimizer, task: Task, max_norm: float
+    ) -> None:
+        self.accelerator, self.model, self.optimizer, self.task = accelerator, model, optimizer, task
+        self.max_norm = max_norm or math.inf
+        saved = {id(value) for value in model.state_dict(keep_vars=True).values()}
+        # What a forward pass may change, such as BatchNorm's running statistics.
+        self.statistics = [buffer for buffer in model.buffers() if id(buffer) in saved and buffer.is_floating_point()]
+        self.one = torch.ones((), device=accelerator.device)
+
+    def __call__(self, batches: Sequence[Batch], learning_rate: float, progress: float) -> Outcome:
+        accelerator, scaler = self.accelerator, self.accelerator.scaler
+        before = self._flat_statistics()
+        # DDP averages gradients over processes, so dividing by the mean count weighs every token or clip alike.
+        count = accelerator.reduce(self.one * sum(map(self.task.count, batches)), "mean")
+        terms: dict[str, Tensor] = {}
+        for batch in batches:
+            with nullcontext() if batch is batches[-1] else accelerator.no_sync(self.model):
+                sums = self.task.loss(batch.to(accelerator.device), progress)
+                # Zero times a non-finite loss is NaN, which the gradients then carry to every process.
+                accelerator.backward(sums["loss"] * (1 / count + 0 * sums["loss"].detach()))
+            for name, value in sums.items():
+                terms[name] = terms.get(name, 0) + value.detach() / count
+
+        loss_scale = scaler.scale(self.one) if scaler else self.one
+        accelerator.unscale_gradients()
+        grad_norm = self._clip()
+        finite = grad_norm.isfinite()
+        if not scaler:  # the scaler tells fused optimizers to skip in just this way
+            self.optimizer.optimizer.found_inf = (~finite).float()
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+        if self.statistics:
+            after = self._flat_statistics()
+            kept = torch.where(finite & after.isfinite().all(), after, before).split(
+                [x.numel() for x in self.statistics]
+            )
+            torch._foreach_copy_(
+                self.statistics, [new.view_as(x) for new, x in zip(kept, self.statistics, strict=True)]
+            )
+        return Outcome(terms, grad_norm, loss_scale)
+
+    def _flat_statistics(self) -> Tensor:
+        return torch.cat([x.flatten() for x in self.statistics]) if self.statistics else self.one
+
+    def _clip(self) -> Tensor:
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        return nn.utils.clip_grad_norm_(parameters, self.max_norm, foreach=True)
