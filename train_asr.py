@@ -36,6 +36,7 @@ class AsrSettings(Settings):
     Args:
         model: The size of QuartzNet.
         batch_seconds: Seconds of audio, padding included, in a batch of one process.
+        word_pieces: Learn a byte-pair vocabulary of up to this many tokens; 0 means characters.
         normalizer: "basic" lowers the case of transcripts and drops their punctuation; "none" keeps both.
         speeds: Each time that a clip is read, it is played at one of these speeds.
     """
@@ -44,6 +45,7 @@ class AsrSettings(Settings):
 
     model: Size = "small"
     batch_seconds: float = 40.0
+    word_pieces: int = 0
     normalizer: Normalizer = "basic"
     speeds: list[float] = field(default_factory=lambda: [0.9, 1.0, 1.1])
     masks: MaskConfig = field(default_factory=MaskConfig)
@@ -60,14 +62,15 @@ def main(settings: AsrSettings) -> None:
 
     corpora = open_corpora(settings)
     texts = (normalize(row.text or "", settings.normalizer) for corpus in corpora.train for row in corpus.labels())
-    vocabulary = Vocabulary.of_characters(texts)
+    pieces = settings.word_pieces
+    vocabulary = Vocabulary.of_pieces(texts, pieces) if pieces else Vocabulary.of_characters(texts)
     config = CtcConfig(settings.features, LAYOUTS[settings.model], len(vocabulary.tokens))
     targets = Targets(vocabulary, settings.normalizer, config, settings.speeds)
     stream = training_stream(settings, corpora, targets, lambda clips, _: by_seconds(clips, settings.batch_seconds))
 
     model = CtcModel(config).to(accelerator.device)
     recognizer = Recognizer(copy.deepcopy(model), vocabulary, settings.normalizer)
-    model, optimizer = accelerator.prepare(model, make_optimizer(model.parameters(), settings))
+    model, optimizer = accelerator.prepare(model, make_optimizer(model, settings))
 
     def loss(batch: Batch, progress: float) -> dict[str, Tensor]:
         log_probs, _ = model(batch.audio, batch.lengths, settings.masks)
@@ -92,7 +95,7 @@ def main(settings: AsrSettings) -> None:
         identity={
             "--model": {"size": settings.model, **asdict(config.layout)},
             "--normalizer": settings.normalizer,
-            "alphabet": "".join(vocabulary.tokens[2:]),
+            "alphabet": " ".join(vocabulary.tokens[2:]),
         },
         next_steps=f"  voxtrain transcribe {{model}} {clips[0]}\n  voxtrain evaluate {{model}} {data}",
     )

@@ -106,7 +106,7 @@ class Listing:
         return Survey.of(self.labels())
 
     def labels(self) -> Iterator[Row]:
-        return self._stream(self.table)
+        return self._stream(self.table) if len(self.table) else iter(())
 
     def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
         mine = rng.permutation(len(self.table))[lane.number :: lane.total]

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-from datasets import IterableDataset, load_dataset
+from datasets import IterableDataset, load_dataset_builder
 
 from voxtrain.data import listings
 from voxtrain.data.corpus import Corpus, Listing, Shards
@@ -85,8 +86,9 @@ def _shards(
     """`project(columns=...)` opens the same rows with fewer columns."""
     present = dataset.column_names or next(dataset.with_format("arrow").iter(1)).column_names
     columns = find_columns(present, chosen, name)
+    used = sorted(set(columns.values()))
     light = sorted({column for role, column in columns.items() if role != "audio"}) or [columns["audio"]]
-    return Shards(name, dataset.reshard(), project(columns=light), columns, root)
+    return Shards(name, dataset.reshard().select_columns(used), project(columns=light).select_columns(light), columns, root)
 
 
 def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, str]) -> Shards:
@@ -99,12 +101,20 @@ def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, st
 
 def _hub(name: str, columns: Mapping[str, str], held_out: bool) -> Shards:
     repo, *rest = name.split(":")
-    read = partial(load_dataset, repo, rest[0] if len(rest) == 2 else None, streaming=True)
+
+    def read(**options: Any) -> Mapping[str, IterableDataset]:
+        builder = load_dataset_builder(repo, rest[0] if len(rest) == 2 else None, **options)
+        builder.config.decode_num_threads = 0  # or `datasets` would decode folders of audio, which takes torchcodec
+        return builder.as_streaming_dataset()
+
     try:
         splits = read()
         split = _choose_split(name, splits, rest[-1] if rest else None, held_out)
         dataset = splits[split]
-        project = partial(read, split=split) if dataset.builder_name == "parquet" else lambda columns: dataset
+
+        def project(columns: list[str]) -> IterableDataset:
+            return read(columns=columns)[split] if dataset.builder_name == "parquet" else dataset
+
         return _shards(name if rest else f"{name}:{split}", dataset, project, columns, "")
     except UserError:
         raise

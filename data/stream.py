@@ -65,7 +65,7 @@ class Stream:
         """One lane's batches from `position` on: epoch after epoch, or to the end of this one."""
         windows, taken = self._windows(lane, position), position.taken
         for number in count(position.window):
-            if once and all(reader.upcoming is None for reader in windows.readers):
+            if windows.turn_epoch() and once:
                 return
             cursors = tuple(reader.cursor for reader in windows.readers)
             rows = windows.read(number)
@@ -84,6 +84,7 @@ class Stream:
         """Also stops a run on a broken corpus before it starts."""
         windows, examined = self._windows(Lane(), self.start), 0
         for number in count():
+            windows.turn_epoch()
             rows = windows.read(number)
             plan, skipped = self._plan(rows, np.random.default_rng(self.seed), Decoder())
             tally.add(skipped, self._by_corpus(rows))

@@ -1,16 +1,19 @@
 """Transcripts to token ids and back."""
 
+import json
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from tokenizers import Tokenizer, decoders
+from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
+from tokenizers.trainers import BpeTrainer
 
 Normalizer = Literal["basic", "none"]
-BLANK, UNKNOWN = "<blank>", "<unk>"  # ids 0 and 1
+BLANK, UNKNOWN = "<ctc blank>", "<unknown character>"  # ids 0 and 1; the spaces keep text from spelling them
 SPOKEN_PUNCTUATION = "%&#@"
 
 
@@ -57,6 +60,16 @@ class Vocabulary:
         tokenizer = Tokenizer(BPE(ids, merges=[], unk_token=UNKNOWN))
         tokenizer.decoder = decoders.Fuse()
         return cls(tokenizer)
+
+    @classmethod
+    def of_pieces(cls, texts: Iterable[str], size: int) -> "Vocabulary":
+        """Byte-pair encoding: every character, and the commonest word pieces up to `size` tokens in all."""
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # loader workers are forked later
+        tokenizer = Tokenizer(BPE(unk_token=UNKNOWN))
+        tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+        trainer = BpeTrainer(vocab_size=size, min_frequency=5, special_tokens=[BLANK, UNKNOWN], show_progress=False)
+        tokenizer.train_from_iterator(texts, trainer)
+        return cls(Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []})))
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":

@@ -61,11 +61,15 @@ class Windows:
         weights = weights or sizes
         self.shares = [weight / sum(weights) for weight in weights]
 
-    def read(self, number: int) -> list[Row]:
-        """The next window, which is the lane's `number`th."""
-        if not self.weighted and all(reader.upcoming is None for reader in self.readers):
+    def turn_epoch(self) -> bool:
+        """Begin the next epoch if this one is over, and say whether it was."""
+        if over := all(reader.upcoming is None for reader in self.readers):
             for reader in self.readers:
                 reader.next_epoch()
+        return over
+
+    def read(self, number: int) -> list[Row]:
+        """The next window, which is the lane's `number`th."""
         # Corpora take turns in proportion, so the mix holds even where the limit on bytes cuts a window short.
         turns = sorted(
             (turn / share, index)

@@ -68,7 +68,7 @@ class _CpuDepthwise(torch.autograd.Function):
 
 
 def _cpu_depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
-    """oneDNN's fast kernels take no stride or dilation. Dilation d is a plain convolution over d frames side by side."""
+    """oneDNN's fast kernels take no stride or dilation. Dilation d is no dilation over d frames set side by side."""
     clips, frames, channels = x.shape
     if dilation > 1:
         x = F.pad(x, (0, 0, 0, -frames % dilation)).reshape(clips, -1, dilation * channels)

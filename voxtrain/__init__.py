@@ -9,7 +9,7 @@ __all__ = ["UserError", "load"]
 
 
 def load(model: str | os.PathLike[str], device: str | None = None) -> Any:
-    """Open a trained model from a folder or a Hub id. No code in it is run. `device` defaults to a GPU if there is one."""
+    """Open a trained model from a folder or a Hub id. No code in it is run. It goes on a GPU if there is one."""
     from voxtrain.inference import open_model  # late, so that `voxtrain --help` need not wait for torch
 
     return open_model(os.fspath(model), device)

@@ -1,4 +1,4 @@
-"""The `voxtrain` command. Results go to stdout, and all else to stderr. Heavy imports wait until a command needs them."""
+"""The `voxtrain` command. Results go to stdout, and all else to stderr. Heavy imports come late."""
 
 import argparse
 import importlib

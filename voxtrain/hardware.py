@@ -13,20 +13,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def native_bf16() -> bool:
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def choose_precision(wanted: str) -> str:
     """What will really be used, as Accelerate names it."""
-    on_gpu = torch.cuda.is_available()
-    if wanted == "auto" and (launcher := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("fp16", "bf16"):
-        wanted = launcher
-    if wanted != "auto":
-        return "no" if wanted == "fp16" and not on_gpu else wanted  # Accelerate has no fp16 on a CPU
-    if on_gpu:
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "no"
+    if wanted == "auto":
+        launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        wanted = launcher if launcher in ("fp16", "bf16") else "bf16" if native_bf16() else "fp16"
+    return "no" if wanted == "fp16" and not torch.cuda.is_available() else wanted  # Accelerate has no fp16 on a CPU
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Otherwise every activation is mapped afresh, and a CPU step is half page faults."""
+    """Have glibc reuse large blocks. Otherwise each activation is mapped afresh, and page faults slow the step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, libc = -1, -4, ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)

@@ -1,26 +1,31 @@
 """Optimizers, and the learning rate as a function of the step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
 from transformers.optimization import get_scheduler
 
+from voxtrain.muon import Muon, is_matrix
 from voxtrain.settings import Settings
 
 
-def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
-    """All are fused: they take one launch, and can skip a non-finite step without asking the host."""
-    parameters = list(parameters)
-    groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """All can skip a non-finite step without asking the host. Muon leaves a model's `head` to AdamW."""
+    groups: list[dict[str, Any]] = [
+        {"params": [], "weight_decay": settings.weight_decay, "muon": settings.optim == "muon"},
+        {"params": [], "weight_decay": settings.weight_decay},
+        {"params": [], "weight_decay": 0.0},
     ]
+    for name, parameter in model.named_parameters():
+        hidden = is_matrix(parameter) and "head" not in name.split(".")
+        groups[0 if hidden else 1 if parameter.ndim > 1 else 2]["params"].append(parameter)
     if settings.optim != "sgd":
-        adam = torch.optim.AdamW if settings.optim == "adamw" else torch.optim.Adam
+        adam = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[settings.optim]
         return adam(groups, settings.learning_rate, (settings.adam_beta1, settings.adam_beta2), fused=True)
     sgd = torch.optim.SGD(groups, settings.learning_rate, settings.adam_beta1, fused=True)
-    for parameter in parameters:  # a skipped first step would leave these uninitialised
+    for parameter in model.parameters():  # a skipped first step would leave these uninitialised
         sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd
 

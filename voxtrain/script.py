@@ -1,14 +1,16 @@
 """From a command line to a script's `main`: recipes, flags, and plain messages for mistakes."""
 
 import argparse
+import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
-from jsonargparse import ArgumentParser
+import yaml
+from jsonargparse import ArgumentParser, get_loader
 
 from voxtrain.data.errors import UserError
 from voxtrain.settings import Settings
@@ -24,6 +26,22 @@ def find_recipe(name: str) -> str:
     if recipe := recipes.get(name.removeprefix("recipes/").removesuffix(".yaml") + ".yaml"):
         return str(recipe)
     raise UserError(f"--config {name} is not a file, nor one of the recipes {', '.join(sorted(recipes))}.")
+
+
+def read_recipe(kind: type[Settings], name: str) -> dict[str, Any]:
+    try:
+        values = get_loader("yaml")(Path(find_recipe(name)).read_text(encoding="utf-8-sig")) or {}
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"--config {name} is not readable YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"--config {name} must hold lines of the form `flag: value`.")
+    for field in fields(kind):
+        value = values.get(field.name)
+        if get_origin(field.type) is list and isinstance(value, str | int | float):
+            values[field.name] = [value]
+        elif value is False and "no" in get_args(field.type):  # YAML's reading of a bare `no`
+            values[field.name] = "no"
+    return values
 
 
 def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
@@ -48,7 +66,7 @@ def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     first.add_argument("--config", action="append", default=[])
     recipes, flags = first.parse_known_args(arguments)
-    ahead = [f"--config={find_recipe(name)}" for name in recipes.config]
+    ahead = [f"--config={json.dumps(read_recipe(kind, name), ensure_ascii=False)}" for name in recipes.config]
     if any(flag.partition("=")[0] == "--num_train_epochs" for flag in flags):
         ahead.append("--max_steps=null")
     try:

@@ -1,8 +1,11 @@
 """The settings that all scripts share. A script's own settings extend these."""
 
 import math
-from dataclasses import dataclass, field
+import re
+from dataclasses import asdict, dataclass, field
 from typing import ClassVar, Literal
+
+import yaml
 
 from voxtrain.data.errors import UserError
 from voxtrain.models.features import FeatureConfig
@@ -29,7 +32,7 @@ class Settings:
         resume_from_checkpoint: Go on from this checkpoint folder, not from the newest one in output_dir.
         num_train_epochs: Length of the run, turned into steps from the size of the corpus.
         max_steps: Length of the run in optimizer steps. It overrides num_train_epochs.
-        optim: The optimizer.
+        optim: The optimizer. "muon" costs more a step than AdamW, and needs far fewer steps.
         learning_rate: The peak learning rate.
         initial_learning_rate: The rate from which the warm-up starts.
         final_learning_rate: The rate at which the linear and cosine schedules end.
@@ -76,7 +79,7 @@ class Settings:
     num_train_epochs: float = 20.0
     max_steps: int | None = None
 
-    optim: Literal["adamw", "adam", "sgd"] = "adamw"
+    optim: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: float = 3e-3
     initial_learning_rate: float = 0.0
     final_learning_rate: float = 0.0
@@ -129,6 +132,20 @@ class Settings:
     def columns(self) -> dict[str, str]:
         chosen = {"audio": self.audio_column, "text": self.text_column, "speaker": self.speaker_column}
         return {role: column for role, column in chosen.items() if column}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes text such as 1e3, which recipes read as a number."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d._]+[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def as_recipe(settings: Settings) -> str:
+    values = asdict(settings) | {"resume_from_checkpoint": None}
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def flatten(settings: object, prefix: str = "") -> dict[str, object]:

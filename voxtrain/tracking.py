@@ -10,13 +10,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import yaml
 from accelerate import Accelerator
 
 from voxtrain import storage
 from voxtrain.checkpoints import Progress
 from voxtrain.processes import say
-from voxtrain.settings import Settings
+from voxtrain.settings import Settings, as_recipe
 from voxtrain.task import Report, Sound
 
 REDRAW_SECONDS = 120
@@ -33,10 +32,9 @@ class Tracker:
         self.plots.mkdir(exist_ok=True)
         kept = [json.dumps(record) + "\n" for record in self._records() if record["step"] <= progress.step]
         storage.write_text(self.metrics, "".join(kept))
-        config = asdict(settings) | {"resume_from_checkpoint": None}
-        storage.write_text(self.folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        storage.write_text(self.folder / "config.yaml", as_recipe(settings))
         if settings.report_to == "wandb":
-            self._start_wandb(progress.run_id, settings.run_name or self.folder.absolute().name, config)
+            self._start_wandb(progress.run_id, settings.run_name or self.folder.absolute().name, asdict(settings))
 
     def _start_wandb(self, run_id: str, name: str, config: Mapping[str, Any]) -> None:
         with self._wandb_may_fail():

@@ -23,7 +23,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, seed):
     for n, text in enumerate(texts):
         record = {"audio_filepath": f"é {n}.wav", "text": text, "speaker": "007"}
         record = {rng.choice([key, key.upper(), key.title()]): value for key, value in rng.sample([*record.items()], 3)}
-        lines += [json.dumps(record, ensure_ascii=rng.random() < 0.5)] + rng.choice([[], [""], ["  "]])
+        lines += [json.dumps(record, ensure_ascii=rng.random() < 0.5), *rng.choice([[], [""], ["  "]])]
     path = tmp_path / rng.choice(["m.jsonl", "m.JSON"])
     path.write_bytes(rng.choice(["\n", "\r\n", "\r"]).join(lines).encode(rng.choice(["utf-8", "utf-8-sig"])))
     expected = [(str(tmp_path / f"é {n}.wav"), text, "007") for n, text in enumerate(texts)]

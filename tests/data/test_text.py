@@ -20,15 +20,16 @@ def test_the_basic_normalizer_keeps_every_letter_and_mark(text, expected):
     assert normalize(text, "basic") == expected
 
 
-def test_random_text_survives_the_vocabulary():
+@pytest.mark.parametrize("pieces", [0, 60])
+def test_random_text_survives_the_vocabulary(pieces):
     rng = random.Random(0)
     texts = [normalize("".join(rng.choices("ab <>unkÉि'’.\t😀", k=12)), "basic") for _ in range(300)] + [
         "<unk> <blank>"
     ]
-    vocabulary = Vocabulary.of_characters(texts)
+    vocabulary = Vocabulary.of_pieces(texts, pieces) if pieces else Vocabulary.of_characters(texts)
+    assert not pieces or Vocabulary.of_pieces(texts[::-1], pieces).tokens == vocabulary.tokens
     for text in texts:
         assert normalize(text, "basic") == text
-        assert len(vocabulary.encode(text)) == len(text)
         assert vocabulary.decode(vocabulary.encode(text)) == text
 
 

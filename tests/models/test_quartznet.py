@@ -67,13 +67,10 @@ def test_half_precision_stays_finite_on_silence_and_clipping(dtype):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_the_forward_pass_never_reads_a_value_on_the_host():
-    # Tensors on the meta device have no values, so anything that would wait for a GPU fails.
-    model = small_model().to("meta")
-    log_probs, _ = torch.compile(model, backend="eager", fullgraph=True)(
-        torch.empty(2, 4800, device="meta"), torch.empty(2, dtype=torch.long, device="meta"), MaskConfig()
-    )
-    assert log_probs.shape == (2, 11, 29)
+def test_the_forward_pass_is_one_graph_with_no_read_on_the_host():
+    model = torch.compile(small_model(), backend="eager", fullgraph=True)
+    log_probs, _ = model(torch.randn(2, 4800), torch.tensor([4800, 900]), MaskConfig())
+    assert_close(log_probs.exp().sum(-1), torch.ones(log_probs.shape[:2]))
 
 
 @pytest.mark.parametrize("seed", range(20))

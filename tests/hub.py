@@ -1,0 +1,69 @@
+"""A local stand-in for the few Hub endpoints that reading needs. `root/OWNER/NAME` is a repository."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "0" * 40
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body=b"", **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, **headers}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        pattern = r"/(?:api/)?(?:datasets/|models/)?([^/]+/[^/]+)(?:/(\w[\w-]*)/[^/]+/?(.*))?"
+        name, verb, inside = re.fullmatch(pattern, unquote(url.path)).groups()
+        repo = self.server.root / name
+        if not repo.is_dir():
+            return self.answer(404, X_Error_Code="RepoNotFound")
+
+        def entry(path):
+            kind = "directory" if path.is_dir() else "file"
+            return {"type": kind, "path": str(path.relative_to(repo)), "size": path.stat().st_size, "oid": COMMIT}
+
+        target = repo / (inside or "")
+        if verb in (None, "revision"):
+            files = [{"rfilename": entry(path)["path"]} for path in repo.rglob("*") if path.is_file()]
+            return self.answer(200, {"id": name, "sha": COMMIT, "siblings": files})
+        if verb == "paths-info":
+            asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            return self.answer(
+                200, [entry(path) for path in repo.rglob("*") if f"={entry(path)['path']}&" in asked + "&"]
+            )
+        if not target.exists():
+            return self.answer(404, X_Error_Code="EntryNotFound")
+        if verb == "tree":
+            deep = "recursive=true" in url.query.lower()
+            return self.answer(200, [entry(path) for path in target.glob("**/*" if deep else "*")])
+        content = target.read_bytes()
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            return self.answer(206, content[int(span[1]) : int(span[2]) + 1])
+        return self.answer(200, content, ETag=hashlib.sha1(content).hexdigest())
+
+    do_HEAD = do_POST = do_GET
+
+
+@contextmanager
+def serve(root):
+    """Yields the environment that points a new process at the stand-in."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.root = root
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        yield {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_TOKEN": ""}
+        server.shutdown()
