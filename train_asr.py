@@ -16,7 +16,6 @@ from voxtrain.asr.scoring import error_rates, scoring_stream
 from voxtrain.asr.targets import Targets
 from voxtrain.corpora import example_data, open_corpora, training_stream
 from voxtrain.data.batching import Batch, by_seconds
-from voxtrain.data.errors import UserError
 from voxtrain.data.text import Normalizer, Vocabulary, normalize
 from voxtrain.loop import train
 from voxtrain.models.ctc import CtcConfig, CtcModel, ctc_loss
@@ -45,7 +44,7 @@ class AsrSettings(Settings):
 
     model: Size = "small"
     batch_seconds: float = 40.0
-    word_pieces: int = 0
+    word_pieces: int = 256
     normalizer: Normalizer = "basic"
     speeds: list[float] = field(default_factory=lambda: [0.9, 1.0, 1.1])
     masks: MaskConfig = field(default_factory=MaskConfig)
@@ -53,8 +52,7 @@ class AsrSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("batch_seconds")
-        if not self.speeds or not all(0.5 <= speed <= 2 for speed in self.speeds):
-            raise UserError("--speeds must lie between 0.5 and 2. To keep clips as they are, give --speeds 1.")
+        self.require_speeds(self.speeds)
 
 
 def main(settings: AsrSettings) -> None:
@@ -80,7 +78,7 @@ def main(settings: AsrSettings) -> None:
     evaluation = Evaluation(
         streams={name: scoring_stream(corpus, stream.sample_rate) for name, corpus in corpora.evaluation.items()},
         predict=recognizer.compare,
-        score=lambda results: Report(error_rates(results)),
+        score=lambda _, results: Report(error_rates(results)),
         metric="wer",
         sample_columns=("reference", "hypothesis"),
     )
@@ -94,6 +92,7 @@ def main(settings: AsrSettings) -> None:
         export=lambda _: recognizer.files(),
         identity={
             "--model": {"size": settings.model, **asdict(config.layout)},
+            "--word_pieces": settings.word_pieces,
             "--normalizer": settings.normalizer,
             "alphabet": " ".join(vocabulary.tokens[2:]),
         },

@@ -4,6 +4,7 @@ They are the baseline of the benchmarks and the reference of the tests. They sha
 their weights as it does.
 """
 
+import torch
 from torch import Tensor, nn
 
 
@@ -50,3 +51,51 @@ class QuartzNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.blocks(self.stem(x).relu())
         return self.head(self.tail[1](self.tail[0](x).relu()).relu())
+
+
+class ConvReluBn(nn.Module):
+    def __init__(self, c_in: int, c_out: int, k: int = 1, dilation: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(c_in, c_out, k, padding=dilation * (k - 1) // 2, dilation=dilation)
+        self.norm = nn.BatchNorm1d(c_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(x).relu())
+
+
+class SeRes2(nn.Module):
+    def __init__(self, c: int, dilation: int) -> None:
+        super().__init__()
+        self.expand, self.merge = ConvReluBn(c, c), ConvReluBn(c, c)
+        self.branches = nn.ModuleList(ConvReluBn(c // 8, c // 8, 3, dilation) for _ in range(7))
+        self.squeeze, self.excite = nn.Linear(c, 128), nn.Linear(128, c)
+
+    def forward(self, x: Tensor) -> Tensor:
+        splits = self.expand(x).chunk(8, 1)
+        done = [self.branches[0](splits[0])]
+        for i in range(1, 7):
+            done.append(self.branches[i](splits[i] + done[-1]))
+        y = self.merge(torch.cat([*done, splits[7]], 1))
+        return x + y * self.excite(self.squeeze(y.mean(2)).relu()).sigmoid()[..., None]
+
+
+class Ecapa(nn.Module):
+    """Figure 2 of Desplanques et al. 2020. Its pooling's first layer is `attend`, which voxtrain splits in two."""
+
+    def __init__(self, c: int, mels: int = 80) -> None:
+        super().__init__()
+        self.stem = ConvReluBn(mels, c, 5)
+        self.blocks = nn.ModuleList(SeRes2(c, dilation) for dilation in (2, 3, 4))
+        self.join = nn.Conv1d(3 * c, 1536, 1)
+        self.attend, self.score = nn.Conv1d(3 * 1536, 128, 1), nn.Conv1d(128, 1536, 1)
+        self.norm, self.project = nn.BatchNorm1d(3072), nn.Linear(3072, 192)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first = self.blocks[0](self.stem(x))
+        second = self.blocks[1](first)
+        h = self.join(torch.cat([first, second, self.blocks[2](second)], 1)).relu()
+        context = h.mean(2, keepdim=True), (h.var(2, correction=0, keepdim=True) + 1e-5).sqrt()
+        alpha = self.score(self.attend(torch.cat([h, *(c.expand_as(h) for c in context)], 1)).tanh()).softmax(2)
+        mean = (alpha * h).sum(2)
+        std = (((alpha * h**2).sum(2) - mean**2).clamp_min(0) + 1e-5).sqrt()
+        return self.project(self.norm(torch.cat([mean, std], 1)))

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -75,7 +75,7 @@ def race(work: str, contenders: Sequence[Contender], arguments: argparse.Namespa
                 own.append(pipe.recv())
     best = [min(own[2:]) for own in times]
     baseline = min(seconds for seconds, contender in zip(best, contenders, strict=True) if contender.peer)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"name": c.name, "precision": c.precision, "ms": round(1000 * s), "speedup": round(baseline / s, 2)}
         for c, s in zip(contenders, best, strict=True)
     ]

@@ -28,6 +28,7 @@ class Clip:
     sample_rate: int
     speed: float = 1.0
     tokens: Sequence[int] = ()
+    fill: int | None = None  # repeat or cut the audio to exactly this many samples
 
     @property
     def seconds(self) -> float:
@@ -37,7 +38,7 @@ class Clip:
     @property
     def samples(self) -> int:
         """As the model gets it."""
-        return max(1, round(self.seconds * self.sample_rate / self.speed))
+        return self.fill or max(1, round(self.seconds * self.sample_rate / self.speed))
 
 
 @contextmanager
@@ -103,7 +104,7 @@ def convert(samples: np.ndarray, clip: Clip) -> np.ndarray:
     """Decoded samples to exactly `clip.samples`. A change of speed is only another rate, so one pass does both."""
     if (rate := clip.file_rate * clip.speed) != clip.sample_rate:
         samples = soxr.resample(samples, rate, clip.sample_rate)
-    return _fitted(samples, clip.samples)
+    return np.resize(samples, clip.fill) if clip.fill else _fitted(samples, clip.samples)
 
 
 def _fitted(samples: np.ndarray, length: int) -> np.ndarray:

@@ -38,7 +38,7 @@ def by_seconds(clips: Sequence[Clip], seconds: float) -> list[list[Clip]]:
 class Batch:
     """Decoded clips. The tensors go to the device; `clips` stays on the host, so reading it never waits."""
 
-    clips: list[Clip]  # their rows no longer hold audio
+    clips: list[Clip]  # their rows keep paths, but not embedded files
     audio: Tensor  # [B, S] float32, zero past each length
     lengths: Tensor  # [B] samples
     tokens: Tensor  # [B, L] each clip's targets, zero past their end
@@ -60,7 +60,7 @@ class Batch:
 def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:
     """Decode and pad. Clips that fail go to `skipped`, which can leave the batch empty."""
     longest = max((clip.samples for clip in clips), default=1)
-    audio = np.zeros((len(clips), padded_length(longest)), np.float32)
+    audio = np.zeros((len(clips), longest if all(clip.fill for clip in clips) else padded_length(longest)), np.float32)
     tokens = np.zeros((len(clips), max((len(clip.tokens) for clip in clips), default=0)), np.int64)
     kept: list[Clip] = []
     skipped = []
@@ -71,6 +71,6 @@ def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:
             skipped.append(Skip.of(clip.row, error))
             continue
         tokens[len(kept), : len(clip.tokens)] = clip.tokens
-        kept.append(replace(clip, row=replace(clip.row, audio="")))
+        kept.append(replace(clip, row=replace(clip.row, audio="")) if isinstance(clip.row.audio, bytes) else clip)
     lengths = torch.tensor([clip.samples for clip in kept], dtype=torch.int64)
     return Batch(kept, torch.from_numpy(audio[: len(kept)]), lengths, torch.from_numpy(tokens[: len(kept)]), skipped)

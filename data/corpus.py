@@ -55,6 +55,7 @@ class Survey:
 
 class Corpus(Protocol):
     name: str
+    root: str  # where relative paths start
 
     @property
     def survey(self) -> Survey: ...

@@ -16,6 +16,7 @@ class Row:
     audio: str | bytes = ""  # a path, or the file itself
     text: str | None = None
     speaker: str | None = None
+    session: str | None = None  # the recording that it was cut from, where the layout tells
     start: float = 0.0  # seconds into the file
     duration: float | None = None  # None: to the file's end
     problem: str | None = None  # why the source could not make sense of this row
@@ -39,21 +40,42 @@ class Skip:
 
 # Lower case, in order of preference.
 USUAL_COLUMNS = {
-    "audio": ("audio", "audio_filepath", "path", "file", "file_name", "filename", "wav", "flac", "mp3", "opus"),
+    "audio": (
+        "audio",
+        "audio_filepath",
+        "audio_path",
+        "wav_path",
+        "file_path",
+        "filepath",
+        "path",
+        "file",
+        "file_name",
+        "filename",
+        "wav",
+        "flac",
+        "mp3",
+        "opus",
+    ),
     "text": ("text", "sentence", "transcription", "transcript", "normalized_text", "txt"),
-    "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk"),
+    "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name"),
+    "session": ("session", "session_id", "recording", "recording_id", "chapter_id", "video_id"),
     "id": ("id", "utt_id", "utterance_id", "__key__"),
     "offset": ("offset",),
     "duration": ("duration",),
 }
 
 
+def column_key(name: str) -> str:
+    """`Speaker ID` is `speaker_id`."""
+    return "_".join(name.lower().replace("-", " ").split())
+
+
 def find_columns(present: Iterable[str], chosen: Mapping[str, str], source: str) -> dict[str, str]:
     """Map each role in `USUAL_COLUMNS` to the column that plays it. `chosen` holds the user's own choices."""
-    names = {name.strip().lower(): name for name in present}
+    names = {column_key(name): name for name in present}
     found = {}
     for role, usual in USUAL_COLUMNS.items():
-        wanted = [chosen[role].strip().lower()] if role in chosen else usual
+        wanted = [column_key(chosen[role])] if role in chosen else usual
         if match := next((names[name] for name in wanted if name in names), None):
             found[role] = match
         elif role in chosen or role == "audio":
@@ -71,9 +93,10 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
     name = audio if isinstance(audio, str) else None
     if isinstance(audio, dict):  # the storage of a `datasets.Audio` column
         name, audio = audio.get("path"), audio.get("bytes") or audio.get("path")
-    identifier, text, speaker = (values.get(role) for role in ("id", "text", "speaker"))
+    identifier, text = values.get("id"), values.get("text")
     row = Row(str(identifier if identifier is not None else name or where), where)
-    row.speaker = None if speaker is None else str(speaker).strip() or None
+    labels = (values.get(role) for role in ("speaker", "session"))
+    row.speaker, row.session = (None if label is None else str(label).strip() or None for label in labels)
     if isinstance(text, list | dict):
         row.problem = f"the transcript is a {type(text).__name__}, not text"
     elif text is not None:
@@ -84,7 +107,7 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
         row.problem = "no audio file is given"
     # A duration cuts the file only beside an offset. Alone it is a note, often rounded or stale.
     if (offset := values.get("offset")) not in (None, ""):
-        duration = values.get("duration")
+        duration, row.session = values.get("duration"), row.session or name
         try:
             row.start, row.duration = float(str(offset)), None if duration in (None, "") else float(str(duration))
         except ValueError:

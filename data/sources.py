@@ -11,13 +11,14 @@ from typing import Any
 import pyarrow as pa
 from datasets import IterableDataset, load_dataset_builder
 
-from voxtrain.data import listings
+from voxtrain.data import listings, tables
 from voxtrain.data.corpus import Corpus, Listing, Shards
 from voxtrain.data.errors import UserError
 from voxtrain.data.rows import find_columns
 
 LAYOUTS = (
-    "a NeMo manifest (.jsonl, .json), a LibriSpeech tree, Parquet files, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
+    "a NeMo manifest, a CSV or TSV list, a LibriSpeech tree, a Kaldi folder, a folder of speakers, Parquet files, "
+    "or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
 )
 HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
 SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
@@ -43,6 +44,10 @@ def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
     if path.is_file():
         if path.suffix.lower() in (".jsonl", ".json"):
             return Listing(name, listings.manifest(path, columns), str(path.parent))
+        if path.suffix.lower() in (".csv", ".tsv"):
+            return Listing(name, tables.table(path, columns), str(path.parent))
+        if path.name == "wav.scp":
+            return Listing(name, listings.kaldi(path.parent), str(path.parent))
         if path.suffix.lower() == ".parquet":
             return _parquet(name, path.parent, [path.name], columns)
         raise UserError(f"Cannot tell what {name} is. Give {LAYOUTS}.")
@@ -53,6 +58,8 @@ def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
 
 
 def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, str], held_out: bool) -> Corpus:
+    if (folder / "wav.scp").exists() and split is None:
+        return Listing(name, listings.kaldi(folder), str(folder))
     files = listings.files_below(folder)
     splits: dict[str, list[str]] = {}
     for file in files:
@@ -67,8 +74,11 @@ def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, st
         raise UserError(f"{name}: only Parquet folders and Hub datasets have splits. Name the split's own folder.")
     if any(file.lower().endswith(".trans.txt") for file in files):
         return Listing(name, listings.librispeech(folder, files), str(folder))
-    if manifests := [file for file in files if file.lower().endswith(".jsonl")]:
-        raise UserError(f"{name} is a folder of manifests. Name one, such as {os.path.join(name, manifests[0])}.")
+    # Folder names are only a guess at the speakers. Where a list lies beside them, that says more.
+    if lists := [file for file in files if file.lower().endswith(".jsonl") or file.endswith("/wav.scp")]:
+        raise UserError(f"{name} holds lists of clips. Name one of them, such as {os.path.join(name, lists[0])}.")
+    if any(map(listings.is_audio, files)):
+        return Listing(name, listings.speaker_tree(files), str(folder))
     raise UserError(f"Cannot tell what the folder {name} holds. Give {LAYOUTS}.")
 
 
@@ -88,7 +98,9 @@ def _shards(
     columns = find_columns(present, chosen, name)
     used = sorted(set(columns.values()))
     light = sorted({column for role, column in columns.items() if role != "audio"}) or [columns["audio"]]
-    return Shards(name, dataset.reshard().select_columns(used), project(columns=light).select_columns(light), columns, root)
+    return Shards(
+        name, dataset.reshard().select_columns(used), project(columns=light).select_columns(light), columns, root
+    )
 
 
 def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, str]) -> Shards:

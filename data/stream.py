@@ -5,7 +5,7 @@ start of a window and the count of batches taken from it, and resuming decodes n
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Estimate(NamedTuple):
 
 @dataclass
 class Stream:
-    """What to read and how to batch it. The two functions are all that a task adds."""
+    """What to read and how to batch it. Its functions are all that a task adds."""
 
     corpora: Sequence[Corpus]
     sample_rate: int
@@ -56,6 +56,8 @@ class Stream:
     max_seconds: float = math.inf
     window: int = 2048  # rows
     seed: int = 0
+    # Makes a window from as many plain ones as it needs. Without it, a window is the next rows.
+    gather: Callable[[Iterator[list[Row]], np.random.Generator], list[Row]] | None = None
 
     @property
     def start(self) -> Position:
@@ -68,8 +70,9 @@ class Stream:
             if windows.turn_epoch() and once:
                 return
             cursors = tuple(reader.cursor for reader in windows.readers)
-            rows = windows.read(number)
-            plan, skipped = self._plan(rows, np.random.default_rng([self.seed, lane.number, number, 1]), decoder)
+            rng = np.random.default_rng([self.seed, lane.number, number, 1])
+            rows = self._read(windows, number, rng)
+            plan, skipped = self._plan(rows, rng, decoder)
             examined = self._by_corpus(rows)
             for index, clips in list(enumerate(plan or [[]]))[taken:]:
                 batch = load_batch(clips, decoder)
@@ -82,11 +85,11 @@ class Stream:
 
     def estimate(self, tally: Tally) -> Estimate:
         """Also stops a run on a broken corpus before it starts."""
-        windows, examined = self._windows(Lane(), self.start), 0
+        windows, examined, rng = self._windows(Lane(), self.start), 0, np.random.default_rng(self.seed)
         for number in count():
             windows.turn_epoch()
-            rows = windows.read(number)
-            plan, skipped = self._plan(rows, np.random.default_rng(self.seed), Decoder())
+            rows = self._read(windows, number, rng)
+            plan, skipped = self._plan(rows, rng, Decoder())
             tally.add(skipped, self._by_corpus(rows))
             examined += len(rows)
             if plan:
@@ -95,6 +98,9 @@ class Stream:
         whole, _ = self._probe(list({id(clip.row): clip.row for clips in plan for clip in clips}.values()), Decoder())
         seconds, frames = sum(clip.seconds for clip in whole), sum(clip.frames for clip in whole)
         return Estimate(scale * len(plan), scale * seconds, scale * 4 * frames)
+
+    def _read(self, windows: Windows, number: int, rng: np.random.Generator) -> list[Row]:
+        return self.gather(windows.onward(number), rng) if self.gather else windows.read(number)
 
     def _by_corpus(self, rows: list[Row]) -> list[int]:
         return [sum(row.corpus == index for row in rows) for index in range(len(self.corpora))]
@@ -131,11 +137,16 @@ class Stream:
         return [plan[index] for index in rng.permutation(len(plan))], skipped
 
 
-def in_one_pass(corpus: Corpus, sample_rate: int, check: Callable[[Clip], None]) -> Stream:
-    """A stream for evaluation: whole clips as they are. `check` may raise UnusableRow."""
+def in_one_pass(
+    corpus: Corpus, sample_rate: int, check: Callable[[Clip], None], only: Container[str] | None = None
+) -> Stream:
+    """A stream of whole clips as they are, or of `only` those with these ids. `check` may raise UnusableRow."""
 
     def prepare(clip: Clip, _: np.random.Generator) -> Clip:
         check(clip)
         return clip
 
-    return Stream([corpus], sample_rate, prepare, lambda clips, _: by_seconds(clips, INFERENCE_SECONDS))
+    def gather(windows: Iterator[list[Row]], _: np.random.Generator) -> list[Row]:
+        return [row for row in next(windows) if only is None or row.id in only]
+
+    return Stream([corpus], sample_rate, prepare, lambda clips, _: by_seconds(clips, INFERENCE_SECONDS), gather=gather)

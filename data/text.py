@@ -77,7 +77,7 @@ class Vocabulary:
 
     @property
     def tokens(self) -> list[str]:
-        return [self.tokenizer.id_to_token(index) for index in range(self.tokenizer.get_vocab_size())]
+        return sorted(ids := self.tokenizer.get_vocab(), key=ids.__getitem__)
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text).ids

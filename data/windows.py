@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +67,11 @@ class Windows:
             for reader in self.readers:
                 reader.next_epoch()
         return over
+
+    def onward(self, number: int) -> Iterator[list[Row]]:
+        for following in count(number):
+            self.turn_epoch()
+            yield self.read(following)
 
     def read(self, number: int) -> list[Row]:
         """The next window, which is the lane's `number`th."""

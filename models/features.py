@@ -22,14 +22,14 @@ class FeatureConfig:
         mels: Mel bands.
         window_ms: Length of the Hann window.
         hop_ms: Time between frames.
-        normalize: What to remove from each band of each clip: its mean and spread, its mean, or nothing.
+        normalize: What to remove from a clip: each band's mean and spread, each band's mean, its level, or nothing.
     """
 
     sample_rate: int = 16_000
     mels: int = 64
     window_ms: float = 20.0
     hop_ms: float = 10.0
-    normalize: Literal["mean_std", "mean", "none"] = "mean_std"
+    normalize: Literal["mean_std", "mean", "level", "none"] = "mean_std"
 
     @property
     def hop(self) -> int:
@@ -67,5 +67,6 @@ class LogMel(nn.Module):
             mask = frame_mask(lengths, x.shape[1])
             if self.config.normalize != "none":
                 mean, var = moments(x, mask)
-                x = x - mean if self.config.normalize == "mean" else (x - mean) * (var + 1e-3).rsqrt()
+                x = x - (mean.mean(-1, keepdim=True) if self.config.normalize == "level" else mean)
+                x = x * (var + 1e-3).rsqrt() if self.config.normalize == "mean_std" else x
             return masked(x, mask), lengths

@@ -151,8 +151,9 @@ class BatchNorm(nn.BatchNorm1d):
         """`mask` is `[..., 1]`, with the same leading shape as `x`."""
         rows, momentum = x.reshape(-1, x.shape[-1]), self.momentum or 0.0
         if mask is None or not self.training:
-            statistics = self.running_mean, self.running_var
-            y = F.batch_norm(rows, *statistics, self.weight, self.bias, self.training, momentum, self.eps)
+            # Not `F.batch_norm`, which raises when unreadable files leave a batch with one clip.
+            state = self.weight, self.bias, self.running_mean, self.running_var
+            y = torch.batch_norm(rows, *state, self.training, momentum, self.eps, True)
             return masked(y.view_as(x), mask)
         keep, count = mask.reshape(-1, 1), mask.sum()
         if torch.compiler.is_compiling():  # the compiler fuses the plain formula with its neighbours

@@ -32,7 +32,7 @@ def _published(repeats: int) -> Layout:
 
 
 LAYOUTS: dict[Size, Layout] = {
-    "small": Layout(3, (11, 192), ((9, 192),) * 5, 2, (9, 192), 256),
+    "small": Layout(4, (11, 192), ((5, 192),) * 3, 2, (5, 192), 256),
     "5x5": _published(1),
     "10x5": _published(2),
     "15x5": _published(3),

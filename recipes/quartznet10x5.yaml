@@ -1,6 +1,8 @@
 # QuartzNet 10x5 for hundreds of hours of speech on GPUs, with the features, speeds and masks of NVIDIA's recipe.
 # It has not been run at full size.
 model: 10x5
+word_pieces: 0
+optim: adamw
 num_train_epochs: 300
 batch_seconds: 500
 learning_rate: 1.0e-3

@@ -46,9 +46,9 @@ def test_a_failed_save_leaves_the_last_checkpoint_and_no_other(tmp_path):
         raise OSError("No space left on device")
 
     folder = RunFolder(tmp_path)
-    folder.save(SimpleNamespace(save_state=lambda path: None), progress(9), keep=1)
+    folder.save(progress(9), 1, lambda path: None)
     with pytest.raises(OSError):
-        folder.save(SimpleNamespace(save_state=disk_fills), progress(10), keep=1)
+        folder.save(progress(10), 1, disk_fills)
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-9"]
 
 
@@ -64,7 +64,7 @@ def test_an_older_checkpoint_does_not_overwrite_newer_ones(tmp_path):
 def test_the_best_model_is_kept_across_a_resume_and_a_change_of_evaluation_set(tmp_path):
     def keeper(fingerprint):
         model, corpus = nn.Linear(1, 1), SimpleNamespace(survey=SimpleNamespace(fingerprint=fingerprint))
-        evaluation = SimpleNamespace(streams={"dev": SimpleNamespace(corpora=[corpus])}, metric="wer")
+        evaluation = SimpleNamespace(streams={"dev": SimpleNamespace(corpora=[corpus])}, metric="wer", variant="")
         task = SimpleNamespace(
             plain_model=model, evaluation=evaluation, export=lambda _: model_files("x", model, {}, "")
         )

@@ -1,14 +1,17 @@
-
 import pytest
 from accelerate.commands.config.config_args import load_config_from_file
 
 from tests.helpers import ROOT
 from train_asr import AsrSettings
+from train_ge2e import Ge2eSettings
+from train_speaker import SpeakerSettings
 from voxtrain.data.errors import UserError
 from voxtrain.script import parse_settings
 from voxtrain.settings import as_recipe, flatten
 
-SCRIPTS = {"asr": AsrSettings, "quartznet": AsrSettings}
+SCRIPTS = {"asr": AsrSettings, "quartznet": AsrSettings, "ge2e": Ge2eSettings} | dict.fromkeys(
+    ["speaker", "ecapa"], SpeakerSettings
+)
 
 
 def parse(*words):

@@ -4,6 +4,7 @@ import fcntl
 import json
 import pickle
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -87,10 +88,12 @@ class RunFolder:
         (self.path / "skipped.jsonl").unlink(missing_ok=True)
         return Path(asked) if asked else None
 
-    def save(self, accelerator: Accelerator, progress: Progress, keep: int) -> None:
+    def save(self, progress: Progress, keep: int, *writers: Callable[[Path], object]) -> None:
+        """Each writer adds its files to the new checkpoint. Older ones go only once that is whole."""
         with storage.staged(self.path / f"checkpoint-{progress.step}") as partial:
             try:
-                accelerator.save_state(str(partial))
+                for write in writers:
+                    write(partial)
             except (RuntimeError, SafetensorError) as error:  # how torch and safetensors report a full disk
                 raise OSError(f"Cannot write a checkpoint in {self.path}: {error}") from None
             (partial / "progress.json").write_text(json.dumps(asdict(progress), indent=1), encoding="utf-8")

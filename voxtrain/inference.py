@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Paths = Sequence[str | os.PathLike[str]]
-CLASSES = {"asr": ("voxtrain.asr.recognizer", "Recognizer")}
+CLASSES = {"asr": ("voxtrain.asr.recognizer", "Recognizer"), "speaker": ("voxtrain.speaker.verifier", "Verifier")}
 LONGEST_SECONDS = 1800  # of a clip that is taken whole
 
 
@@ -49,7 +49,7 @@ def each_file(paths: Paths, sample_rate: int, predict: Callable[[Batch], Sequenc
         raise UserError(f"Give a list of paths, even for one file: [{os.fspath(paths)!r}].")
     results: dict[int, T | UnusableRow] = {}
     clips = []
-    for index, path in enumerate(map(os.fspath, paths)):
+    for index, path in enumerate(os.fspath(path) for path in paths):
         try:
             check_length(clip := probe(Row(path, str(index), path), sample_rate))
             clips.append(clip)

@@ -9,6 +9,7 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import nn
 
+from voxtrain.averaging import Average
 from voxtrain.checkpoints import Progress
 from voxtrain.display import describe_metrics
 from voxtrain.model_folder import read_config, write_model
@@ -34,9 +35,10 @@ class Keeper:
         self.record: dict[str, Any] = {
             "id": progress.run_id,
             "synthetic": not settings.train_data,
-            "judged_on": first.corpora[0].survey.fingerprint if first else None,
+            "judged_on": first.corpora[0].survey.fingerprint + task.evaluation.variant if first else None,
         }
         self.kept = on_main(self._already_kept)
+        self.average = Average(self.model, progress.steps + 1 - round(settings.average_share * progress.steps))
 
     def _already_kept(self) -> dict[str, Any] | None:
         """The folder itself says what it holds: it may be newer than the checkpoint."""
@@ -51,9 +53,9 @@ class Keeper:
         return None
 
     def refresh(self) -> None:
-        """Give the plain model the current weights, and every process the main one's running statistics."""
-        broadcast(list(self.model.buffers()))
-        self.task.plain_model.load_state_dict(self.model.state_dict())
+        """Give the plain model the current or averaged weights. Running statistics are the main process's."""
+        self.task.plain_model.load_state_dict(self.model.state_dict() | self.average.mean)
+        broadcast([*self.model.buffers(), *self.task.plain_model.buffers()])
 
     def offer(self, step: int, scores: dict[str, float]) -> None:
         """On the main process: write the plain model, unless a better one is there."""

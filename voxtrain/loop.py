@@ -39,6 +39,8 @@ def train(
     progress = begin(accelerator, settings, optimizer, task, supply, checkpoint)
     evaluate = Evaluator(accelerator, settings, task.evaluation, folder.path / "skipped.jsonl")
     keeper = Keeper(accelerator, settings, model, task, folder.path / "model", progress)
+    if checkpoint:
+        keeper.average.load(checkpoint, progress.step)
     if progress.step >= progress.steps:
         say(f"Nothing to do: {checkpoint} is at the end of the run. Raise --max_steps to train on.")
         accelerator.end_training()
@@ -66,6 +68,7 @@ def train(
             waited = time.perf_counter() - start
             _seed(accelerator, settings.seed, step)
             outcome = stepper(batches, schedule(step), step / progress.steps)
+            keeper.average.update(step)
             meter.add(step, outcome, batches, waited, time.perf_counter() - start)
             progress.step = step
             bar.update()
@@ -86,13 +89,17 @@ def train(
             if logging or evaluating:
                 figures = meter.figures() | supply.figures() | scores
                 figures |= {"train/learning_rate": schedule(step), "train/epoch": step / progress.steps_per_epoch}
-                on_main(partial(tracker.log, step, figures, reports))
+                on_main(partial(tracker.log, step, figures, reports, task.pictures if evaluating or last else dict))
                 bar.set_postfix(loss=progress.health.smoothed_loss, refresh=False)
             if evaluating or (saving and not task.evaluation.streams):
                 on_main(partial(keeper.offer, step, scores))
             if saving:  # last, so that a checkpoint implies that its step was logged and its model kept
                 progress.feeds = gather_object([supply.feed.state()])
-                on_main(lambda: folder.save(accelerator, progress, settings.save_total_limit))
+                on_main(
+                    lambda: folder.save(
+                        progress, settings.save_total_limit, accelerator.save_state, keeper.average.save
+                    )
+                )
     if accelerator.is_main_process:
         if supply.tally.skips:
             say(supply.tally.summary())

@@ -48,7 +48,7 @@ def find_model(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=["*.json", WEIGHTS]))
+        return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
     except Exception as error:  # the client's errors share no base class
         raise UserError(f"{name} is not a folder, and did not download from the Hub: {error}") from None
 

@@ -11,14 +11,24 @@ from voxtrain.muon import Muon, is_matrix
 from voxtrain.settings import Settings
 
 
-def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    """All can skip a non-finite step without asking the host. Muon leaves a model's `head` to AdamW."""
+def make_optimizer(
+    model: nn.Module, settings: Settings, apart: tuple[nn.Module, float] | None = None
+) -> torch.optim.Optimizer:
+    """All can skip a non-finite step without asking the host. Muon leaves a model's `head` to AdamW.
+
+    `apart` is a part of the model whose gradient is clipped on its own, and its share of `--max_grad_norm`.
+    """
     groups: list[dict[str, Any]] = [
         {"params": [], "weight_decay": settings.weight_decay, "muon": settings.optim == "muon"},
         {"params": [], "weight_decay": settings.weight_decay},
         {"params": [], "weight_decay": 0.0},
     ]
+    own = set(apart[0].parameters()) if apart else set()
+    if apart:
+        groups.append({"params": list(apart[0].parameters()), "weight_decay": 0.0, "clip": apart[1]})
     for name, parameter in model.named_parameters():
+        if parameter in own:
+            continue
         hidden = is_matrix(parameter) and "head" not in name.split(".")
         groups[0 if hidden else 1 if parameter.ndim > 1 else 2]["params"].append(parameter)
     if settings.optim != "sgd":

@@ -44,6 +44,7 @@ class Settings:
         adam_beta2: Adam's second beta.
         max_grad_norm: Clip the gradient's norm to this; 0 turns clipping off.
         gradient_accumulation_steps: Batches in each optimizer step.
+        average_share: Evaluate and keep the mean of the weights over this last share of the run.
         max_nonfinite_steps: Stop after this many steps in a row with a non-finite loss or gradient.
         mixed_precision: "auto" is the launcher's fp16 or bf16 if it names one, else the fastest native precision.
         cpu_threads: Threads of each process. By default, processes that train on the CPU share out its cores.
@@ -79,7 +80,7 @@ class Settings:
     num_train_epochs: float = 20.0
     max_steps: int | None = None
 
-    optim: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
+    optim: Literal["adamw", "adam", "sgd", "muon"] = "muon"
     learning_rate: float = 3e-3
     initial_learning_rate: float = 0.0
     final_learning_rate: float = 0.0
@@ -91,6 +92,7 @@ class Settings:
     adam_beta2: float = 0.98
     max_grad_norm: float = 5.0
     gradient_accumulation_steps: int = 1
+    average_share: float = 0.0
     max_nonfinite_steps: int = 10
 
     mixed_precision: Literal["auto", "no", "fp16", "bf16"] = "auto"
@@ -111,7 +113,7 @@ class Settings:
             self.output_dir = f"runs/{self.task}" + ("" if self.train_data else "-demo")
         for name, value in flatten(self).items():
             numbers = [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, int | float)]
-            if not all(0 <= number < math.inf for number in numbers):
+            if not all(math.isfinite(number) and (number >= 0 or name.endswith("_snr")) for number in numbers):
                 raise UserError(f"--{name} must be finite and not negative, but is {value}.")
         self.require_positive(
             "shuffle_window num_train_epochs max_steps gradient_accumulation_steps max_nonfinite_steps cpu_threads "
@@ -121,6 +123,11 @@ class Settings:
             raise UserError("--adam_beta1 and --adam_beta2 must be under 1.")
         if self.train_weights and (len(self.train_weights) != len(self.train_data) or 0 in self.train_weights):
             raise UserError("--train_weights needs one number above 0 for each corpus in --train_data.")
+
+    @staticmethod
+    def require_speeds(speeds: list[float]) -> None:
+        if not speeds or not all(0.5 <= speed <= 2 for speed in speeds):
+            raise UserError("--speeds must lie between 0.5 and 2. To keep clips as they are, give --speeds 1.")
 
     def require_positive(self, names: str) -> None:
         values = flatten(self)

@@ -73,5 +73,9 @@ class Stepper:
         return torch.cat([x.flatten() for x in self.statistics]) if self.statistics else self.one
 
     def _clip(self) -> Tensor:
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        return nn.utils.clip_grad_norm_(parameters, self.max_norm, foreach=True)
+        """Groups with a `clip` of their own are clipped apart, at that share of the limit. Returns the whole norm."""
+        shares: dict[float, list[Tensor]] = {}
+        for group in self.optimizer.param_groups:
+            shares.setdefault(group.get("clip", 1.0), []).extend(group["params"])
+        norms = [nn.utils.clip_grad_norm_(own, self.max_norm * share, foreach=True) for share, own in shares.items()]
+        return torch.stack(norms).norm()

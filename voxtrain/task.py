@@ -34,9 +34,10 @@ class Evaluation:
 
     streams: Mapping[str, Stream]
     predict: Callable[[Batch], list[dict[str, Any]]]  # a result for each clip; the loop adds its "id"
-    score: Callable[[list[dict[str, Any]]], Report]
+    score: Callable[[str, list[dict[str, Any]]], Report]  # of the stream with that name
     metric: str  # lower is better; on the first stream, it picks the best model
     sample_columns: Sequence[str] = ()  # what the table of samples shows of a result
+    variant: str = ""  # tells apart two ways to judge the first stream, whose scores cannot be compared
 
 
 @dataclass
@@ -53,4 +54,5 @@ class Task:
     export: Callable[[dict[str, float]], dict[str, Any]]
     # What a resumed run may not change, by the name that the user will be told.
     identity: Mapping[str, object]
+    pictures: Callable[[], dict[str, "Figure"]] = dict  # of the plain model, at each evaluation and at the end
     next_steps: str = ""  # commands to print at the end; {model} is the model's folder

@@ -55,15 +55,19 @@ def require_all(done: int, paths: Sequence[str]) -> None:
         raise UserError(f"{len(paths) - done} of {len(paths)} files could not be used.")
 
 
-def named_corpus(name: str, arguments: Namespace) -> "Corpus":
+def named_corpus(name: str, arguments: Namespace, held_out: bool = True) -> "Corpus":
     from voxtrain.data.sources import open_corpus
 
     chosen = {role: getattr(arguments, f"{role}_column") for role in ("audio", "text", "speaker")}
-    return open_corpus(name, {role: column for role, column in chosen.items() if column}, held_out=True)
+    return open_corpus(name, {role: column for role, column in chosen.items() if column}, held_out)
+
+
+def report_left_out(skipped: Sequence[Skip]) -> None:
+    for skip in skipped:
+        print(f"left out {skip.where}: {skip.reason}", file=sys.stderr)
 
 
 def print_metrics(metrics: Mapping[str, Any], skipped: Sequence[Skip], as_json: bool) -> None:
-    for skip in skipped:
-        print(f"left out {skip.where}: {skip.reason}", file=sys.stderr)
+    report_left_out(skipped)
     metrics = {**metrics, "skipped": len(skipped)}
     print(json.dumps(metrics) if as_json else describe_metrics(metrics))

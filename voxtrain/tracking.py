@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -56,15 +56,19 @@ class Tracker:
             if chosen != "disabled":
                 say(f"W&B: offline, in {self.folder / 'wandb'}" if run.offline else f"W&B: {run.url}")
 
-    def log(self, step: int, figures: Mapping[str, float], reports: Mapping[str, Report]) -> None:
+    def log(
+        self, step: int, figures: Mapping[str, float], reports: Mapping[str, Report], draw: Callable[[], dict[str, Any]]
+    ) -> None:
+        """`draw` makes pictures of the model itself."""
         record = {"step": step} | {name: value if math.isfinite(value) else None for name, value in figures.items()}
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
-        pictures = {}
+        drawn = {f"model/{title}": figure for title, figure in draw().items()}
+        drawn |= {f"eval/{name}/{title}": figure for name, r in reports.items() for title, figure in r.figures.items()}
+        pictures = {key: self.plots / (key.partition("/")[2].replace("/", "_") + ".png") for key in drawn}
+        for key, figure in drawn.items():
+            figure.savefig(pictures[key])
         for name, report in reports.items():
-            for title, figure in report.figures.items():
-                pictures[f"eval/{name}/{title}"] = self.plots / f"{name}_{title}.png"
-                figure.savefig(pictures[f"eval/{name}/{title}"])
             if report.samples:
                 rows = [{k: v for k, v in row.items() if not isinstance(v, Sound)} for row in report.samples]
                 storage.write_text(self.plots / f"{name}_samples.json", json.dumps(rows, indent=1, ensure_ascii=False))

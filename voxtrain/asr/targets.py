@@ -29,5 +29,5 @@ class Targets:
         needed, frames = frames_needed(clip.tokens), self.config.frames(clip.samples)
         if needed > frames:
             raise UnusableRow(f"too many tokens for its frames: {needed} frames needed, {frames} in {clip.seconds:g} s")
-        changed = replace(clip, speed=self.speeds[rng.integers(len(self.speeds))])
+        changed = replace(clip, speed=float(rng.choice(self.speeds)))
         return changed if needed <= self.config.frames(changed.samples) else clip

@@ -1,0 +1,119 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from benchmarks import textbook
+from voxtrain.models.embedder import WIDTHS, Embedder, EmbedderConfig
+from voxtrain.models.features import FeatureConfig
+from voxtrain.models.ge2e import Ge2eLoss
+from voxtrain.models.margin import MarginConfig, MarginSoftmax
+from voxtrain.models.masking import MaskConfig
+from voxtrain.models.noise import NoiseConfig, Surroundings, add_noise, reverberate
+from voxtrain.models.raw_gru import RawGru
+from voxtrain.models.tdnn import Ecapa
+
+KINDS = ["ecapa_small", "ecapa512", "resnet34", "xvector", "raw_gru"]
+
+
+def embedder(encoder, channels=None):
+    usual, size = WIDTHS[encoder]
+    return Embedder(EmbedderConfig(FeatureConfig(mels=80, normalize="mean"), encoder, channels or usual, size))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "count", "digits"),
+    [
+        ("ecapa512", 6_190_720, 0),
+        ("ecapa1024", 14_660_000, -4),
+        ("resnet34", 6_600_000, -5),
+        ("xvector", 4_600_000, -5),
+        ("raw_gru", 32_000_000, -6),
+    ],
+)
+def test_encoders_have_the_published_parameter_counts(encoder, count, digits):
+    assert round(sum(p.numel() for p in embedder(encoder).parameters()), digits) == count
+
+
+def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
+    ours, reference = Ecapa(80, 512, 192).double(), textbook.Ecapa(512).double()
+    weights = {name.removeprefix("pool."): value for name, value in ours.state_dict().items()}
+    weights["attend.weight"] = torch.cat([weights.pop("frame.weight"), weights.pop("context.weight")[..., None]], 1)
+    weights["attend.bias"] = weights.pop("frame.bias")
+    reference.load_state_dict(weights)
+    x = torch.randn(4, 30, 80, dtype=torch.double, requires_grad=True)
+    y, expected = ours(x, None), reference(x.mT)
+    assert_close(y, expected)
+    grad = torch.randn_like(y)
+    assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
+
+
+def test_the_raw_encoder_matches_plain_convolutions_and_group_norm():
+    model, audio = RawGru(16, 8).eval(), 0.1 * torch.randn(2, 4000).cumsum(1) / 30 + 0.05
+    torch.nn.init.normal_(model.gain), torch.nn.init.normal_(model.shift)
+    x = F.gelu(
+        F.group_norm(F.conv1d(audio[:, None], model.first.weight[:, None], stride=5), 16, model.gain, model.shift)
+    )
+    for conv in model.convs:
+        x = F.gelu(F.conv1d(x, conv.weight, stride=2))
+    states = model.gru(x.mT)[0]
+    expected = model.project(torch.cat([states[:, -1, :24], states[:, 0, 24:]], 1))
+    assert_close(model(audio, None), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("encoder", KINDS)
+def test_an_embedding_is_the_same_alone_and_in_a_batch(encoder):
+    model, lengths = embedder(encoder, 16), torch.tensor([8_000, 5_555, 800, 30])
+    audio = torch.randn(4, 9_000) * (torch.arange(9_000) < lengths[:, None])
+    with torch.no_grad():
+        for _ in range(20):  # untrained running statistics would flatten every output
+            model(audio, lengths)
+        together = F.normalize(model.eval()(audio, lengths))
+        alone = torch.cat([F.normalize(model(clip[None, :n])) for clip, n in zip(audio, lengths, strict=True)])
+    assert (together[0] - together[1]).norm() > 0.01
+    assert_close(alone, together, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("samples", [800, 6_000])
+@pytest.mark.parametrize("mixed", [False, True], ids=["all silent", "mixed"])
+@pytest.mark.parametrize("encoder", KINDS)
+def test_fp16_stays_finite_on_silent_clipped_and_short_audio(encoder, mixed, samples):
+    model, audio = embedder(encoder, 16), torch.zeros(6, samples)
+    if mixed:
+        audio[2:4], audio[4], audio[5] = torch.randn(2, samples).sign(), 1.0, 0.1 * torch.randn(samples)
+    labels, size = torch.tensor([0, 0, 1, 1, 2, 2]), model.config.size
+    head, ge2e = MarginSoftmax(MarginConfig(top_k=1), 3, size), Ge2eLoss("softmax", 3)
+    with torch.autocast("cpu", torch.float16):
+        embeddings = model(audio)
+        losses = head(embeddings, labels, torch.tensor(1.0))[0].mean(), ge2e(embeddings, labels)[0].mean()
+        inferred = model.eval()(audio, torch.full((6,), samples))
+    sum(losses).backward()
+    gradients = [p.grad for module in (model, head, ge2e) for p in module.parameters()]
+    assert all(x.isfinite().all() for x in (embeddings, inferred, *losses, *gradients))
+
+
+@pytest.mark.parametrize("encoder", ["ecapa_small", "resnet34", "xvector"])
+def test_the_training_pass_is_one_graph(encoder):
+    model = torch.compile(embedder(encoder, 8), backend="eager", fullgraph=True)
+    assert model(torch.randn(3, 3200), masks=MaskConfig()).mean(0).abs().max() < 1e-3
+
+
+def test_noise_comes_at_the_stated_ratio():
+    audio = torch.randn(5, 4000) * torch.rand(5, 1)
+    noise = add_noise(audio, torch.randn(999), NoiseConfig(lowest_snr=7, highest_snr=7)) - audio
+    assert_close(10 * (audio.square().sum(1) / noise.square().sum(1)).log10(), torch.full((5,), 7.0))
+
+
+def test_reverberation_is_a_convolution_at_the_same_level():
+    audio, response = torch.randn(2, 4090), torch.randn(1, 300)
+    wet = F.conv1d(F.pad(audio[:, None], (299, 0)), response.flip(1)[None])[:, 0]
+    assert_close(reverberate(audio, response), F.normalize(wet) * audio.norm(dim=1, keepdim=True), atol=1e-4, rtol=0)
+
+
+def test_the_stated_share_of_clips_is_changed_and_silence_stays_finite():
+    surroundings, audio = (
+        Surroundings(NoiseConfig(share=0.6), torch.randn(9000), torch.randn(3, 50)),
+        torch.randn(50, 800),
+    )
+    assert (surroundings(audio) != audio).any(1).sum() == 30
+    assert not Surroundings(NoiseConfig(share=1), torch.zeros(900), torch.randn(1, 5))(torch.zeros(4, 800)).any()
