@@ -19,6 +19,7 @@ from voxtrain.data.batching import Batch, by_seconds
 from voxtrain.data.text import Normalizer, Vocabulary, normalize
 from voxtrain.loop import train
 from voxtrain.models.ctc import CtcConfig, CtcModel, ctc_loss
+from voxtrain.models.features import FeatureConfig
 from voxtrain.models.masking import MaskConfig
 from voxtrain.models.quartznet import LAYOUTS, Size
 from voxtrain.optimization import make_optimizer
@@ -42,6 +43,7 @@ class AsrSettings(Settings):
 
     task: ClassVar[str] = "asr"
 
+    features: FeatureConfig = field(default_factory=FeatureConfig)
     model: Size = "small"
     batch_seconds: float = 40.0
     word_pieces: int = 256

@@ -19,6 +19,7 @@ class Row:
     session: str | None = None  # the recording that it was cut from, where the layout tells
     start: float = 0.0  # seconds into the file
     duration: float | None = None  # None: to the file's end
+    durations: str | None = None  # reference seconds of each token, with spaces between them
     problem: str | None = None  # why the source could not make sense of this row
     corpus: int = 0  # its corpus's place among those read together
 
@@ -60,6 +61,7 @@ USUAL_COLUMNS = {
     "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name"),
     "session": ("session", "session_id", "recording", "recording_id", "chapter_id", "video_id"),
     "id": ("id", "utt_id", "utterance_id", "__key__"),
+    "durations": ("durations",),
     "offset": ("offset",),
     "duration": ("duration",),
 }
@@ -101,6 +103,8 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
         row.problem = f"the transcript is a {type(text).__name__}, not text"
     elif text is not None:
         row.text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+    if durations := values.get("durations"):
+        row.durations = " ".join(map(str, durations)) if isinstance(durations, list) else str(durations)
     if audio and isinstance(audio, str | bytes):
         row.audio = audio
     else:

@@ -17,8 +17,8 @@ from voxtrain.data.errors import UserError
 from voxtrain.data.rows import find_columns
 
 LAYOUTS = (
-    "a NeMo manifest, a CSV or TSV list, a LibriSpeech tree, a Kaldi folder, a folder of speakers, Parquet files, "
-    "or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
+    "a NeMo manifest, a CSV or TSV list, a LibriSpeech tree, a Kaldi or LJSpeech folder, a folder of speakers, "
+    "Parquet files, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
 )
 HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
 SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
@@ -45,7 +45,7 @@ def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
         if path.suffix.lower() in (".jsonl", ".json"):
             return Listing(name, listings.manifest(path, columns), str(path.parent))
         if path.suffix.lower() in (".csv", ".tsv"):
-            return Listing(name, tables.table(path, columns), str(path.parent))
+            return _table(name, path, columns)
         if path.name == "wav.scp":
             return Listing(name, listings.kaldi(path.parent), str(path.parent))
         if path.suffix.lower() == ".parquet":
@@ -60,6 +60,8 @@ def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
 def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, str], held_out: bool) -> Corpus:
     if (folder / "wav.scp").exists() and split is None:
         return Listing(name, listings.kaldi(folder), str(folder))
+    if split is None and (metadata := [path for path in folder.iterdir() if path.name.lower() == "metadata.csv"]):
+        return _table(name, metadata[0], columns)
     files = listings.files_below(folder)
     splits: dict[str, list[str]] = {}
     for file in files:
@@ -75,11 +77,18 @@ def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, st
     if any(file.lower().endswith(".trans.txt") for file in files):
         return Listing(name, listings.librispeech(folder, files), str(folder))
     # Folder names are only a guess at the speakers. Where a list lies beside them, that says more.
-    if lists := [file for file in files if file.lower().endswith(".jsonl") or file.endswith("/wav.scp")]:
+    if lists := [
+        file for file in files if file.lower().endswith(".jsonl") or file.endswith(("/wav.scp", "/metadata.csv"))
+    ]:
         raise UserError(f"{name} holds lists of clips. Name one of them, such as {os.path.join(name, lists[0])}.")
     if any(map(listings.is_audio, files)):
         return Listing(name, listings.speaker_tree(files), str(folder))
     raise UserError(f"Cannot tell what the folder {name} holds. Give {LAYOUTS}.")
+
+
+def _table(name: str, path: Path, columns: Mapping[str, str]) -> Listing:
+    ljspeech = path.name.lower().startswith("metadata") and not columns and tables.is_ljspeech(path)
+    return Listing(name, tables.ljspeech(path) if ljspeech else tables.table(path, columns), str(path.parent))
 
 
 def _choose_split(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:

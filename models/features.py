@@ -14,18 +14,27 @@ Count = TypeVar("Count", int, Tensor)
 
 
 @dataclass
-class FeatureConfig:
-    """Log-mel features.
+class AudioConfig:
+    """What every kind of features has.
 
     Args:
         sample_rate: Rate in Hz to which all audio is converted.
+    """
+
+    sample_rate: int = 16_000
+
+
+@dataclass
+class FeatureConfig(AudioConfig):
+    """Log-mel features.
+
+    Args:
         mels: Mel bands.
         window_ms: Length of the Hann window.
         hop_ms: Time between frames.
         normalize: What to remove from a clip: each band's mean and spread, each band's mean, its level, or nothing.
     """
 
-    sample_rate: int = 16_000
     mels: int = 64
     window_ms: float = 20.0
     hop_ms: float = 10.0

@@ -5,11 +5,12 @@ from tests.helpers import ROOT
 from train_asr import AsrSettings
 from train_ge2e import Ge2eSettings
 from train_speaker import SpeakerSettings
+from train_tts import TtsSettings
 from voxtrain.data.errors import UserError
 from voxtrain.script import parse_settings
 from voxtrain.settings import as_recipe, flatten
 
-SCRIPTS = {"asr": AsrSettings, "quartznet": AsrSettings, "ge2e": Ge2eSettings} | dict.fromkeys(
+SCRIPTS = {"asr": AsrSettings, "quartznet": AsrSettings, "ge2e": Ge2eSettings, "tts": TtsSettings} | dict.fromkeys(
     ["speaker", "ecapa"], SpeakerSettings
 )
 

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
 from voxtrain.data.errors import UserError
@@ -30,6 +31,20 @@ def make_parser() -> argparse.ArgumentParser:
     verify.add_argument("audio", nargs=2, help="two audio files")
     verify.add_argument("--threshold", type=float, help="decide with this, not with the model's own")
 
+    speak = command("speak", "Synthesise speech into an audio file.")
+    align = command("align", "Print when each token of a text is said in a recording.")
+    align.add_argument("audio", help="an audio file")
+    for sub in speak, align:
+        sub.add_argument("text", help="the text, or - to read it from standard input")
+        sub.add_argument("--speaker", help="which of the model's speakers; by default the one with the most clips")
+    speak.add_argument("--output", default="speech.wav", help="a .wav, .flac, .ogg or .mp3 file (speech.wav)")
+    speak.add_argument("--speed", type=float, default=1.0, help="2 is twice as fast, at the same pitch")
+    speak.add_argument("--temperature", type=float, default=0.0, help="0 is the likeliest rhythm; 1 varies naturally")
+    speak.add_argument("--seed", type=int, default=0, help="picks the rhythm, at a temperature above 0")
+    align.add_argument("--output", help="write the times to this .json or .TextGrid file")
+    for sub in embed, speak, align:
+        sub.add_argument("--overwrite", action="store_true", help="replace --output if it exists")
+
     score = command("score", "Print the score of each speaker trial.")
     evaluate = command("evaluate", "Measure a model's error rates on a corpus.")
     for sub in score, evaluate:
@@ -45,11 +60,16 @@ def make_parser() -> argparse.ArgumentParser:
         speakers.add_argument("--cohort_top", type=int, default=300, help="how many of the nearest count (300)")
     speakers.add_argument("--calibrate", action="store_true", help="store the equal-error threshold in the model")
     speakers.add_argument("--new_speakers", action="store_true", help="ids shared with training are other people")
+    voices = evaluate.add_argument_group("for voices")
+    voices.add_argument("--recognizer", help="also give this recogniser's WER on the synthesised speech")
+    for options in speak, voices:
+        options.add_argument("--vocoder", help="a SpeechT5 HiFi-GAN, from a folder or the Hub; by default Griffin-Lim")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = make_parser().parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         from voxtrain.inference import open_model
 

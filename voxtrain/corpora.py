@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from voxtrain.data.audio import Clip
+from voxtrain.data.batching import Batch
 from voxtrain.data.corpus import Corpus
 from voxtrain.data.demo import demo_corpus
 from voxtrain.data.errors import UserError
+from voxtrain.data.feed import Feed
 from voxtrain.data.sources import open_corpus
 from voxtrain.data.stream import Stream
 from voxtrain.processes import say
@@ -60,6 +62,11 @@ def training_stream(
         window=settings.shuffle_window,
         seed=settings.seed,
     )
+
+
+def first_batch(stream: Stream) -> Batch:
+    """For pictures. It is the same batch every time."""
+    return next(batch for batch, _, _ in Feed(stream).deliveries() if batch.clips)
 
 
 def example_data(corpora: Corpora) -> tuple[str, list[str]]:

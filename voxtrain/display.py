@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-RATES = {"wer", "cer", "eer", "accuracy"}
+RATES = ("wer", "cer", "eer", "accuracy")
 
 
 def describe_metrics(metrics: Mapping[str, float]) -> str:
     parts = []
     for key, value in metrics.items():
         *where, name = key.removeprefix("eval/").split("/")
-        if name in RATES:
+        if name.endswith(RATES):
             shown = f"{name.upper() if len(name) == 3 else name} {value:.2%}"
         else:
             shown = f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.4g}"

@@ -44,7 +44,8 @@ class Evaluator:
                 if columns := self.evaluation.sample_columns:
                     keys = ["id", *columns, *(["recording"] if self.settings.log_audio else [])]
                     reports[name].samples = [
-                        {key: row[key] for key in keys} for row in sorted(rows, key=_lot)[:SAMPLES]
+                        {key: row[key]() if callable(row[key]) else row[key] for key in keys}
+                        for row in sorted(rows, key=_lot)[:SAMPLES]
                     ]
 
         on_main(score)

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Paths = Sequence[str | os.PathLike[str]]
-CLASSES = {"asr": ("voxtrain.asr.recognizer", "Recognizer"), "speaker": ("voxtrain.speaker.verifier", "Verifier")}
+CLASSES = {
+    "asr": ("voxtrain.asr.recognizer", "Recognizer"),
+    "speaker": ("voxtrain.speaker.verifier", "Verifier"),
+    "tts": ("voxtrain.tts.voice", "Voice"),
+}
 LONGEST_SECONDS = 1800  # of a clip that is taken whole
 
 

@@ -14,7 +14,7 @@ from voxtrain.settings import Settings
 def make_optimizer(
     model: nn.Module, settings: Settings, apart: tuple[nn.Module, float] | None = None
 ) -> torch.optim.Optimizer:
-    """All can skip a non-finite step without asking the host. Muon leaves a model's `head` to AdamW.
+    """All can skip a non-finite step without asking the host. Muon leaves tables and any `head` to AdamW.
 
     `apart` is a part of the model whose gradient is clipped on its own, and its share of `--max_grad_norm`.
     """
@@ -26,10 +26,11 @@ def make_optimizer(
     own = set(apart[0].parameters()) if apart else set()
     if apart:
         groups.append({"params": list(apart[0].parameters()), "weight_decay": 0.0, "clip": apart[1]})
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     for name, parameter in model.named_parameters():
         if parameter in own:
             continue
-        hidden = is_matrix(parameter) and "head" not in name.split(".")
+        hidden = is_matrix(parameter) and "head" not in name.split(".") and parameter not in tables
         groups[0 if hidden else 1 if parameter.ndim > 1 else 2]["params"].append(parameter)
     if settings.optim != "sgd":
         adam = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[settings.optim]

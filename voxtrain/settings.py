@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import yaml
 
 from voxtrain.data.errors import UserError
-from voxtrain.models.features import FeatureConfig
+from voxtrain.models.features import AudioConfig
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Settings:
     shuffle_window: int = 2048
     dataloader_num_workers: int | None = None
     audio_cache_gb: float = 0.0
-    features: FeatureConfig = field(default_factory=FeatureConfig)
+    features: AudioConfig = field(default_factory=AudioConfig)
 
     output_dir: str | None = None
     resume_from_checkpoint: str | None = None
@@ -132,7 +132,7 @@ class Settings:
     def require_positive(self, names: str) -> None:
         values = flatten(self)
         for name in names.split():
-            if values[name] == 0:
+            if values.get(name) == 0:
                 raise UserError(f"--{name} must be above 0.")
 
     @property

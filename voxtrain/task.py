@@ -36,7 +36,7 @@ class Evaluation:
     predict: Callable[[Batch], list[dict[str, Any]]]  # a result for each clip; the loop adds its "id"
     score: Callable[[str, list[dict[str, Any]]], Report]  # of the stream with that name
     metric: str  # lower is better; on the first stream, it picks the best model
-    sample_columns: Sequence[str] = ()  # what the table of samples shows of a result
+    sample_columns: Sequence[str] = ()  # what the table of samples shows of a result; a function is called for it
     variant: str = ""  # tells apart two ways to judge the first stream, whose scores cannot be compared
 
 

@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,6 +55,23 @@ def good_results(
 def require_all(done: int, paths: Sequence[str]) -> None:
     if done < len(paths):
         raise UserError(f"{len(paths) - done} of {len(paths)} files could not be used.")
+
+
+@contextmanager
+def new_file(name: str, overwrite: bool) -> Iterator[Path]:
+    """Yields a scratch path with the same suffix, which takes `name` only if all goes well."""
+    if os.path.exists(name) and not overwrite:
+        raise UserError(f"{name} exists. Choose another --output, or add --overwrite.")
+    if not (path := Path(name)).parent.is_dir():
+        raise UserError(f"There is no folder {path.parent} for --output.")
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        yield Path(folder) / path.name
+        (Path(folder) / path.name).replace(path)
+
+
+def refuse_speaker_flags(arguments: Namespace) -> None:
+    if arguments.trials or arguments.cohort or arguments.calibrate:
+        raise UserError(f"--trials, --cohort and --calibrate are for speaker models, and {arguments.model} is not one.")
 
 
 def named_corpus(name: str, arguments: Namespace, held_out: bool = True) -> "Corpus":

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import soundfile
 from accelerate import Accelerator
 
 from voxtrain import storage
@@ -70,8 +71,7 @@ class Tracker:
             figure.savefig(pictures[key])
         for name, report in reports.items():
             if report.samples:
-                rows = [{k: v for k, v in row.items() if not isinstance(v, Sound)} for row in report.samples]
-                storage.write_text(self.plots / f"{name}_samples.json", json.dumps(rows, indent=1, ensure_ascii=False))
+                self._write_samples(name, report.samples)
         if self.wandb:
             with self._wandb_may_fail():
                 media = {key: self.wandb.Image(str(path)) for key, path in pictures.items()}
@@ -98,6 +98,15 @@ class Tracker:
             with self._wandb_may_fail():
                 self.wandb.finish(exit_code=int(error is not None))
         self.accelerator.trackers.clear()
+
+    def _write_samples(self, name: str, samples: list[dict[str, Any]]) -> None:
+        rows = [{key: value for key, value in row.items() if key != "recording"} for row in samples]
+        for number, row in enumerate(rows):
+            for key, value in row.items():
+                if isinstance(value, Sound):
+                    row[key] = f"{name}_{number:02}_{key}.wav"
+                    soundfile.write(self.plots / row[key], *value)
+        storage.write_text(self.plots / f"{name}_samples.json", json.dumps(rows, indent=1, ensure_ascii=False))
 
     def _table(self, rows: list[dict[str, Any]]) -> Any:
         cells = [[self.wandb.Audio(*v) if isinstance(v, Sound) else v for v in row.values()] for row in rows]

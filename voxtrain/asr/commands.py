@@ -6,10 +6,9 @@ from argparse import Namespace
 import torch
 
 from voxtrain.asr.recognizer import Recognizer
-from voxtrain.data.errors import UserError
 from voxtrain.data.rows import Skip
 from voxtrain.inference import one_pass
-from voxtrain.terminal import audio_files, good_results, named_corpus, print_metrics, require_all
+from voxtrain.terminal import audio_files, good_results, named_corpus, print_metrics, refuse_speaker_flags, require_all
 
 
 def transcribe(model: Recognizer, arguments: Namespace) -> None:
@@ -27,10 +26,7 @@ def transcribe(model: Recognizer, arguments: Namespace) -> None:
 def evaluate(model: Recognizer, arguments: Namespace) -> None:
     from voxtrain.asr.scoring import error_rates, scoring_stream
 
-    if arguments.trials or arguments.cohort or arguments.calibrate:
-        raise UserError(
-            f"--trials, --cohort and --calibrate are for speaker models. {arguments.model} is a recogniser."
-        )
+    refuse_speaker_flags(arguments)
     stream, skipped = scoring_stream(named_corpus(arguments.data, arguments), model.sample_rate), list[Skip]()
     batches = one_pass(stream, arguments.max_unusable_share, skipped)
     results = [result for batch in batches for result in model.compare(batch)]

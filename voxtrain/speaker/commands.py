@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,15 @@ from voxtrain.inference import check_length, one_pass
 from voxtrain.model_folder import CONFIG, find_model, read_config
 from voxtrain.speaker.scoring import as_norm, averaged
 from voxtrain.speaker.verifier import Verifier
-from voxtrain.terminal import audio_files, good_results, named_corpus, print_metrics, report_left_out, require_all
+from voxtrain.terminal import (
+    audio_files,
+    good_results,
+    named_corpus,
+    new_file,
+    print_metrics,
+    report_left_out,
+    require_all,
+)
 
 if TYPE_CHECKING:
     from voxtrain.data.stream import Stream
@@ -25,13 +34,12 @@ if TYPE_CHECKING:
 
 
 def embed(model: Verifier, arguments: Namespace) -> None:
-    if arguments.output and os.path.exists(arguments.output):
-        raise UserError(f"{arguments.output} exists. Remove it, or choose another --output.")
     paths = audio_files(arguments.audio)
-    results = list(good_results(paths, model.sample_rate, model.embed_batch))
-    if arguments.output:
-        with open(arguments.output, "xb") as file:
-            np.savez(file, paths=[path for path, _ in results], embeddings=[vector for _, vector in results])
+    with new_file(arguments.output, arguments.overwrite) if arguments.output else nullcontext() as output:
+        results = list(good_results(paths, model.sample_rate, model.embed_batch))
+        if output:
+            with output.open("wb") as file:
+                np.savez(file, paths=[path for path, _ in results], embeddings=[vector for _, vector in results])
     if arguments.json:
         print(json.dumps([{"path": path, "embedding": vector.tolist()} for path, vector in results]))
     elif not arguments.output:

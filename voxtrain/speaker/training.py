@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from voxtrain.corpora import Corpora, example_data
+from voxtrain.corpora import Corpora, example_data, first_batch
 from voxtrain.data.errors import UserError
-from voxtrain.data.feed import Feed
 from voxtrain.data.stream import Stream
 from voxtrain.inference import open_model
 from voxtrain.models.embedder import WIDTHS, Embedder, EmbedderConfig, Encoder
@@ -113,7 +112,6 @@ class Assessment:
             "--encoder": asdict(verifier.model.config),
             "--shared_speaker_ids": settings.shared_speaker_ids,
         }
-        self.clip: torch.Tensor | None = None
         data, clips = example_data(corpora)
         calibrate = "" if streams else " --calibrate"
         self.next_steps = (
@@ -146,12 +144,10 @@ class Assessment:
         """A picture of the pooling's attention on the first clip of the first evaluation set, or else of training."""
         from voxtrain.speaker import pictures
 
-        if self.clip is None:
-            stream = next(iter(self.evaluation.streams.values()), training)
-            batch = next(batch for batch, _, _ in Feed(stream).deliveries() if batch.clips)
-            self.clip = batch.audio[0, : min(batch.clips[0].samples, 6 * stream.sample_rate)].clone()
-        weights = self.verifier.model.attention(self.clip[None].to(next(self.verifier.model.parameters()).device))
-        return {} if weights is None else {"attention": pictures.attention(weights[0], self.clip, training.sample_rate)}
+        batch = first_batch(next(iter(self.evaluation.streams.values()), training))
+        clip = batch.audio[0, : min(batch.clips[0].samples, 6 * training.sample_rate)]
+        weights = self.verifier.model.attention(clip[None].to(next(self.verifier.model.parameters()).device))
+        return {} if weights is None else {"attention": pictures.attention(weights[0], clip, training.sample_rate)}
 
 
 _say_once = cache(say)

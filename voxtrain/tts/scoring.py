@@ -1,0 +1,139 @@
+"""How good a voice is: its distance from the recordings, its alignments, and what a recogniser hears."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from torch import Tensor
+from torchaudio.functional import create_dct
+
+from voxtrain.asr.scoring import error_rates
+from voxtrain.data.audio import Clip
+from voxtrain.data.batching import Batch
+from voxtrain.data.corpus import Corpus
+from voxtrain.data.errors import UnusableRow, UserError
+from voxtrain.data.rows import Row
+from voxtrain.data.spoken import spell_out
+from voxtrain.data.stream import Stream, in_one_pass
+from voxtrain.data.symbols import read
+from voxtrain.data.text import normalize
+from voxtrain.inference import open_model
+from voxtrain.models.paths import Paths
+from voxtrain.tts.targets import Targets, text_inputs
+from voxtrain.tts.voice import Voice
+
+CEPSTRA = 13
+TOLERANCE = 0.05  # seconds between a boundary and its reference
+
+
+def mel_cepstral_distortion(first: Tensor, second: Tensor) -> tuple[float, int]:
+    """The sum in dB along the DTW path between two `[T, mels]` in log10, and that path's length (Kubichek 1993).
+
+    Coefficients 1 to 13 count. With ln|X| = Σ cₖ cos(kω), a step costs the RMS dB between the smoothed spectra.
+    """
+    bands = first.shape[1]
+    transform = create_dct(min(CEPSTRA + 1, bands), bands, "ortho")[:, 1:] * math.log(10) * math.sqrt(2 / bands)
+    distances = torch.cdist(
+        first.cpu() @ transform, second.cpu() @ transform, compute_mode="donot_use_mm_for_euclid_dist"
+    )
+    distances = 10 / math.log(10) * math.sqrt(2) * distances
+    path = Paths(-distances[None], torch.tensor([len(first)]), torch.tensor([len(second)]), "dtw").best()[0]
+    return float((path * distances).sum()), int(path.sum())
+
+
+def open_listener(name: str) -> Callable[[np.ndarray, int], str]:
+    """Samples and their rate to words, by a voxtrain recogniser or one of transformers'."""
+    from transformers import PreTrainedConfig, pipeline
+
+    try:
+        if "format_version" not in PreTrainedConfig.get_config_dict(name)[0]:
+            theirs = pipeline("automatic-speech-recognition", name, trust_remote_code=False)
+            return lambda audio, rate: theirs(soxr.resample(audio, rate, theirs.feature_extractor.sampling_rate))[
+                "text"
+            ]
+    except (OSError, ValueError) as error:
+        raise UserError(f"--recognizer {name} did not open: {error}") from None
+    if (ours := open_model(name)).task != "asr":
+        raise UserError(f"--recognizer {name} is a model for '{ours.task}', not a recogniser.")
+
+    def listen(audio: np.ndarray, rate: int) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            soundfile.write(path := Path(folder) / "speech.wav", audio, rate, "FLOAT")
+            return ours.transcribe([path])[0]
+
+    return listen
+
+
+class Examiner:
+    def __init__(self, voice: Voice, recognizer: str | None) -> None:
+        self.voice, self.listen = voice, open_listener(recognizer) if recognizer else None
+
+    def stream(self, corpus: Corpus, speaker_of: Callable[[Row], str | None] = lambda row: row.speaker) -> Stream:
+        voice, numbers = self.voice, {name: number for number, name in enumerate(self.voice.speakers)}
+        # A row with no speaker is the default one's. One whose speaker the model never heard gets the mean voice.
+        targets = Targets(voice, lambda row: numbers.get(speaker_of(row) or voice.default_speaker, -1), strict=False)
+
+        def prepare(clip: Clip, rng: np.random.Generator) -> Clip:
+            self._reference(clip := targets(clip, rng))
+            return clip
+
+        texts = (read(row.text or "", voice.alphabet.config) for row in corpus.labels())
+        if lost := sorted({symbol for reading in texts for symbol in voice.alphabet.encode(reading)[1]}):
+            warnings.warn(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.", stacklevel=2)
+        stream = in_one_pass(corpus, voice.sample_rate, lambda clip: None)
+        stream.prepare = prepare
+        return stream
+
+    @staticmethod
+    def _reference(clip: Clip) -> np.ndarray | None:
+        """The seconds at which the row says that its tokens meet."""
+        if clip.row.durations is None:
+            return None
+        try:
+            durations = np.array(clip.row.durations.split(), float)
+        except ValueError:
+            raise UnusableRow("bad durations: they must be seconds, one for each token") from None
+        if len(durations) != len(clip.tokens) - 1 or durations.sum() > 1.1 * clip.seconds + 0.1:
+            raise UnusableRow(
+                f"bad durations: {len(durations)} adding up to {durations.sum():g} s, for {len(clip.tokens) - 1} "
+                f"tokens in {clip.seconds:g} s; give seconds for each token, with --text.units tokens"
+            )
+        return durations.cumsum()[:-1]
+
+    def predict(self, batch: Batch) -> list[dict[str, Any]]:
+        model, results = self.voice.model, []
+        mels, frames = model.standard_mels(batch.audio, batch.lengths)
+        text = model.encode(*text_inputs(batch))
+        paths = model.posterior(text, mels, frames)[0].best()
+        rebuilt, (spoken, lengths) = model.raw_mels(model.decode(text, paths, frames)[1]), model.synthesize(text)
+        for at, (clip, count, length) in enumerate(zip(batch.clips, frames.tolist(), lengths.tolist(), strict=True)):
+            result: dict[str, Any] = {
+                "text": clip.row.text,
+                "reconstructed_mels": rebuilt[at, :count].cpu().half().numpy(),
+                "synthesized_mels": spoken[at, :length].cpu().half().numpy(),
+                "distortion": mel_cepstral_distortion(model.raw_mels(mels[at, :count]), spoken[at, :length]),
+            }
+            if (reference := self._reference(clip)) is not None:
+                even = np.arange(1, len(reference) + 1) * clip.seconds / (len(reference) + 1)
+                found = np.stack([self.voice.boundaries(paths[at]), even])
+                result["boundaries_near"] = np.abs(found - reference) <= TOLERANCE
+            if self.listen:
+                said = spell_out(clip.row.text or "", self.voice.alphabet.config.language, for_espeak=False)
+                heard = self.listen(self.voice.to_audio(spoken[at, :length]), self.voice.sample_rate)
+                result |= {"reference": normalize(said, "basic"), "hypothesis": normalize(heard, "basic")}
+            results.append(result)
+        return results
+
+    def metrics(self, results: Sequence[dict[str, Any]]) -> dict[str, float]:
+        decibels, steps = np.sum([result["distortion"] for result in results], 0)
+        metrics = {"mcd": float(decibels / steps)}
+        if near := [result["boundaries_near"] for result in results if "boundaries_near" in result]:
+            metrics["alignment_accuracy"], metrics["even_split_accuracy"] = np.concatenate(near, 1).mean(1).tolist()
+        return metrics | (error_rates(results) if self.listen else {})

@@ -1,0 +1,77 @@
+"""The model that a run starts from: a new one, or a trained one with room for new symbols and speakers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from voxtrain.data.corpus import Corpus
+from voxtrain.data.errors import UserError
+from voxtrain.data.feed import Feed
+from voxtrain.data.rows import Row
+from voxtrain.data.stream import Stream
+from voxtrain.inference import open_model
+from voxtrain.models.bdp_vae import BdpVae
+from voxtrain.processes import on_main, say
+from voxtrain.tts.voice import Voice
+
+STATISTICS_BATCHES = 16
+
+
+class SpeakerNames:
+    """A row with no speaker is named after its corpus. An id in two corpora gets its corpus's name in front."""
+
+    def __init__(self, corpora: Sequence[Corpus], shared_ids: bool) -> None:
+        stems = [Path(corpus.name).absolute().stem for corpus in corpora]
+        labels = [stem if stems.count(stem) == 1 else f"{stem}{n}" for n, stem in enumerate(stems, 1)]
+        homes = Counter(name for corpus in corpora for name in corpus.survey.speakers)
+        self.names: dict[tuple[int, str | None], str] = {}
+        self.rows = Counter[str]()
+        for index, (label, corpus) in enumerate(zip(labels, corpora, strict=True)):
+            for name, rows in corpus.survey.speakers.items():
+                self.names[index, name] = name if shared_ids or homes[name] == 1 else f"{label}/{name}"
+                self.rows[self.names[index, name]] += rows
+            # Beside named speakers, a lone row without one is a slip. It gets the mean voice, not one of its own.
+            if not corpus.survey.speakers:
+                self.names[index, None] = "default" if shared_ids or len(corpora) == 1 else label
+                self.rows[self.names[index, None]] += corpus.survey.rows
+
+    def of(self, row: Row) -> str | None:
+        return self.names.get((row.corpus, row.speaker))
+
+
+def open_voice(name: str) -> Voice:
+    voice = open_model(name, "cpu")
+    if not isinstance(voice, Voice):
+        raise UserError(f"--init_from {name} is a model for '{voice.task}', not a voice.")
+    return voice
+
+
+def grown(old: BdpVae, symbols: int, speakers: int) -> BdpVae:
+    """`old` with longer tables. New symbols and speakers start at the mean of the known ones."""
+    model, weights = BdpVae(replace(old.config, symbols=symbols, speakers=speakers)), old.state_dict()
+    for name, rows in ("symbols.weight", symbols), ("speakers.weight", speakers):
+        table = weights[name]
+        weights[name] = torch.cat([table, table.mean(0).expand(rows - len(table), -1)])
+    model.load_state_dict(weights)
+    say(f"Added {symbols - old.config.symbols} symbol(s) and {speakers - old.config.speakers} speaker(s).")
+    return model
+
+
+def measure_mels(model: BdpVae, stream: Stream) -> None:
+    """Set the model's mel statistics from the stream's first batches. One process measures, and all get its result."""
+
+    def measure() -> tuple[torch.Tensor, torch.Tensor]:
+        batches = (batch for batch, _, _ in Feed(stream).deliveries(once=True) if batch.clips)
+        frames = [
+            clip[:length]
+            for batch in islice(batches, STATISTICS_BATCHES)
+            for clip, length in zip(*model.standard_mels(batch.audio, batch.lengths), strict=True)
+        ]
+        mels = torch.cat(frames) if frames else torch.zeros(2, len(model.mel_mean))  # the loop will say why
+        return mels.mean(0), (mels - mels.mean(0)).std().clamp_min(0.1)
+
+    model.mel_mean, model.mel_spread = on_main(measure)
