@@ -42,7 +42,7 @@ class ConvolutionBlock(nn.Module):
             self.depthwise.weight[..., kernel // 2] += 1
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        y = self.shrink(self.expand(self.norm(self.depthwise(x))).relu_())
+        y = self.shrink(self.expand(self.norm(self.depthwise(x))).relu())
         return masked(x.to(y.dtype) + self.dropout(y), mask)
 
 

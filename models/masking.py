@@ -5,6 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from voxtrain.models.layers import frame_mask, masked
+
+RIPPLES = 6  # cosines in a colouring curve
+
 
 @dataclass
 class MaskConfig:
@@ -16,6 +20,7 @@ class MaskConfig:
         spans: Time masks.
         span_width: Most frames that one covers.
         span_share: Largest share of a clip that one time mask covers.
+        colour: Spread of a random smooth curve added to the bands, as another microphone would; 1 is 4.3 dB.
     """
 
     bands: int = 2
@@ -23,6 +28,7 @@ class MaskConfig:
     spans: int = 2
     span_width: int = 55
     span_share: float = 0.1
+    colour: float = 0.0
 
 
 def _outside_stripes(size: int, extent: Tensor, count: int, widest: Tensor) -> Tensor:
@@ -39,6 +45,10 @@ def mask_features(x: Tensor, lengths: Tensor | None, config: MaskConfig) -> Tens
     clips, frames, mels = x.shape
     ones = torch.ones(clips, device=x.device)
     extent = ones * (frames if lengths is None else lengths)
+    if config.colour:
+        waves = (torch.arange(1, RIPPLES + 1, device=x.device)[:, None] * torch.linspace(0, torch.pi, mels, device=x.device)).cos()
+        curves = (torch.randn(clips, RIPPLES, 1, device=x.device) * waves).sum(1, keepdim=True)
+        x = masked(x + config.colour * (2 / RIPPLES) ** 0.5 * curves, frame_mask(lengths, frames))
     in_time = _outside_stripes(frames, extent, config.spans, (extent * config.span_share).clamp_max(config.span_width))
     in_frequency = _outside_stripes(mels, ones * mels, config.bands, ones * config.band_width)
     return x * in_time[:, :, None].to(x.dtype) * in_frequency[:, None, :].to(x.dtype)

@@ -105,7 +105,7 @@ def test_long_text_is_split_into_sentences_and_loses_no_word():
 )
 def test_ljspeech_folders_keep_quotes_as_text(tmp_path, lines, speakers):
     paths = [tone(tmp_path / "wavs" / name) for name in ("a.wav", "b.wav", "c.flac", "d.WAV")]
-    (tmp_path / "metadata.csv").write_text("\r\n".join([*lines, "gone|x|y"]), encoding="utf-8-sig")
+    (tmp_path / "metadata.csv").write_text("\r\n".join([*lines, "gone|bob|y"]), encoding="utf-8-sig")
     *rows, gone = open_corpus(str(tmp_path)).labels()
     assert [(row.audio, row.text, row.speaker) for row in rows] == list(
         zip(paths, ['"Stop, he said', "NA", '"Go" on', "x"], speakers, strict=True)
