@@ -57,6 +57,8 @@ class Ge2eSettings(EmbedderSettings):
         super().__post_init__()
         if min(self.speakers_per_batch, self.utterances_per_speaker) < 2:
             raise UserError("--speakers_per_batch and --utterances_per_speaker must be at least 2.")
+        if self.train_weights:
+            raise UserError("--train_weights does not apply to GE2E, which samples all speakers evenly.")
         if not 0.05 <= self.min_crop_seconds <= self.max_crop_seconds:
             raise UserError("--min_crop_seconds must lie between 0.05 and --max_crop_seconds.")
 

@@ -130,7 +130,7 @@ def main(settings: TtsSettings) -> None:
         return draw(voice, first_batch(next(iter(streams.values()), stream)))
 
     examiner = Examiner(voice, settings.recognizer)
-    streams = {name: examiner.stream(corpus) for name, corpus in corpora.evaluation.items()}
+    streams = {name: examiner.stream(corpus, name, say) for name, corpus in corpora.evaluation.items()}
     columns = ["text", "reconstructed", "synthesized", *(["hypothesis"] if settings.recognizer else [])]
     task = Task(
         stream=stream,

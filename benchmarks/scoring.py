@@ -24,7 +24,7 @@ def main() -> None:
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     names = [f"id{n // 120:05}/video{n // 8:06}/{n % 8:05}.wav" for n in range(arguments.embeddings)]
     embeddings, cohort = (unit(rng.standard_normal((n, 192), np.float32)) for n in (len(names), arguments.cohort))
-    corpus = Listing("random", (Row(name, name, name, speaker=name[:7]) for name in names), "/corpus")
+    corpus = Listing("random", (Row(name, name, __file__, speaker=name[:7]) for name in names), "/")  # no audio is read
     results = [
         {"id": row.id, "path": row.audio, "speaker": row.speaker, "session": None, "embedding": embedding}
         for row, embedding in zip(corpus.labels(), embeddings, strict=True)

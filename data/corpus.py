@@ -10,7 +10,7 @@ and because it has every process read every row when shards do not divide evenly
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, zip_longest
@@ -39,17 +39,18 @@ class Survey:
 
     rows: int
     speakers: Counter[str]
-    fingerprint: str  # changes with the rows, and not with where the corpus lies
+    fingerprint: str  # changes with the rows, and not with where their relative paths start
 
     @classmethod
-    def of(cls, rows: Iterable[Row]) -> "Survey":
+    def of(cls, rows: Iterable[Row], root: str) -> "Survey":
         count, speakers, digest = 0, Counter[str](), hashlib.sha256()
         for row in rows:
             count += 1
 
             if row.speaker is not None:
                 speakers[row.speaker] += 1
-            digest.update(repr((row.id, row.text, row.speaker, row.start, row.duration)).encode())
+            path = os.path.normpath(row.audio.removeprefix(root)) if isinstance(row.audio, str) else None
+            digest.update(repr((row.id, path, row.text, row.speaker, row.start, row.duration)).encode())
         return cls(count, speakers, digest.hexdigest()[:16])
 
 
@@ -104,7 +105,7 @@ class Listing:
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey.of(self.labels())
+        return Survey.of(self.labels(), self.root)
 
     def labels(self) -> Iterator[Row]:
         return self._stream(self.table) if len(self.table) else iter(())
@@ -125,14 +126,24 @@ class Shards:
     """Parquet row groups, or the files of a Hub dataset. They hold the audio, so only a few are open at a time."""
 
     def __init__(
-        self, name: str, dataset: IterableDataset, light: IterableDataset, columns: Mapping[str, str], root: str
+        self,
+        name: str,
+        dataset: IterableDataset,
+        light: IterableDataset,
+        columns: Mapping[str, str],
+        root: str,
+        places: Sequence[str] = (),
     ) -> None:
-        """`light` has the rows of `dataset`, without the audio where the format can leave it unread."""
+        """`places` names the shards for messages.
+
+        `light` has the rows of `dataset`, without the audio where the format can leave it unread.
+        """
         self.name, self.dataset, self.light, self.columns, self.root = name, dataset, light, columns, root
+        self.places = places or [f"shard {shard}" for shard in range(dataset.num_shards)]
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey.of(self.labels())
+        return Survey.of(self.labels(), self.root)
 
     def labels(self) -> Iterator[Row]:
         for number, record in enumerate(_records(self.light, self.name, 256)):
@@ -155,4 +166,4 @@ class Shards:
     def _shard(self, shard: int, lane: Lane) -> Iterator[Row]:
         records = _records(self.dataset.shard(self.dataset.num_shards, shard), self.name, 32)
         for number, record in islice(enumerate(records), (lane.number + shard) % lane.total, None, lane.total):
-            yield _resolved(row_from_record(record, self.columns, f"shard {shard}, row {number}"), self.root)
+            yield _resolved(row_from_record(record, self.columns, f"{self.places[shard]}, row {number}"), self.root)

@@ -120,7 +120,7 @@ def kaldi(folder: Path) -> Iterator[Row]:
                 row.problem = "bad segment: it needs a recording of wav.scp, a start and an end"
         if value.endswith("|"):
             row.problem = "a shell command, and those are never run: write its output to a file and list that"
-        row.audio = os.path.join(root, value)
+        row.audio = os.path.join(os.path.relpath(root.resolve(), folder.resolve()), value) if root != folder else value
         yield row
     for name, entries in ("utt2spk", speakers), ("text", {k: v for k, v in texts.items() if k not in speakers}):
         for key, (number, _) in entries.items():

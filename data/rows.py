@@ -44,6 +44,7 @@ USUAL_COLUMNS = {
     "audio": (
         "audio",
         "audio_filepath",
+        "audio_file",
         "audio_path",
         "wav_path",
         "file_path",

@@ -3,12 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from datasets import IterableDataset, load_dataset_builder
 
 from voxtrain.data import listings, tables
@@ -20,8 +21,8 @@ LAYOUTS = (
     "a NeMo manifest, a CSV or TSV list, a LibriSpeech tree, a Kaldi or LJSpeech folder, a folder of speakers, "
     "Parquet files, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
 )
-HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
-SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
+HELD_OUT = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")
+SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train(?:ing)?|{'|'.join(HELD_OUT)})(?![a-z])")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+){0,2}")
 FILE_NAME = re.compile(r".*\.(jsonl?|parquet|[ct]sv|txt)", re.IGNORECASE)
 
@@ -63,12 +64,7 @@ def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, st
     if split is None and (metadata := [path for path in folder.iterdir() if path.name.lower() == "metadata.csv"]):
         return _table(name, metadata[0], columns)
     files = listings.files_below(folder)
-    splits: dict[str, list[str]] = {}
-    for file in files:
-        if file.lower().endswith(".parquet"):
-            named = SPLIT_IN_PATH.search(file.lower())
-            splits.setdefault(named[1] if named else "train", []).append(file)
-    if splits:
+    if splits := _splits([file for file in files if file.lower().endswith(".parquet")]):
         split = _choose_split(name, splits, split, held_out)
         shown = f"{name}:{split}" if len(splits) > 1 and not name.endswith(f":{split}") else name
         return _parquet(shown, folder, splits[split], columns)
@@ -91,8 +87,22 @@ def _table(name: str, path: Path, columns: Mapping[str, str]) -> Listing:
     return Listing(name, tables.ljspeech(path) if ljspeech else tables.table(path, columns), str(path.parent))
 
 
+def _splits(files: list[str]) -> dict[str, list[str]]:
+    """Where some files name a split, the others are not taken for training ones: they may hold the test rows too."""
+    named = [SPLIT_IN_PATH.search(file.lower()) for file in files]
+    splits: dict[str, list[str]] = {}
+    for file, match in zip(files, named, strict=True):
+        other = re.sub(r"[-_.\d]*(-of-\d+.*)?$", "", Path(file).stem) or "other"
+        splits.setdefault(match[1] if match else other if any(named) else "train", []).append(file)
+    return splits
+
+
 def _choose_split(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:
-    wanted = [asked] if asked else [*(HELD_OUT if held_out else ["train"]), *(splits if len(splits) == 1 else [])]
+    wanted = (
+        [asked]
+        if asked
+        else [*(HELD_OUT if held_out else ["train", "training"]), *(splits if len(splits) == 1 else [])]
+    )
     for split in wanted:
         if split in splits:
             return split
@@ -100,7 +110,12 @@ def _choose_split(name: str, splits: Collection[str], asked: str | None, held_ou
 
 
 def _shards(
-    name: str, dataset: IterableDataset, project: Callable[..., IterableDataset], chosen: Mapping[str, str], root: str
+    name: str,
+    dataset: IterableDataset,
+    project: Callable[..., IterableDataset],
+    chosen: Mapping[str, str],
+    root: str,
+    places: Sequence[str] = (),
 ) -> Shards:
     """`project(columns=...)` opens the same rows with fewer columns."""
     present = dataset.column_names or next(dataset.with_format("arrow").iter(1)).column_names
@@ -108,14 +123,20 @@ def _shards(
     used = sorted(set(columns.values()))
     light = sorted({column for role, column in columns.items() if role != "audio"}) or [columns["audio"]]
     return Shards(
-        name, dataset.reshard().select_columns(used), project(columns=light).select_columns(light), columns, root
+        name,
+        dataset.reshard().select_columns(used),
+        project(columns=light).select_columns(light),
+        columns,
+        root,
+        places,
     )
 
 
 def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, str]) -> Shards:
     read = partial(IterableDataset.from_parquet, [glob.escape(str(folder / file)) for file in files])
     try:
-        return _shards(name, read(), read, columns, str(folder))
+        groups = [f"{file}, group {n}" for file in files for n in range(pq.read_metadata(folder / file).num_row_groups)]
+        return _shards(name, read(), read, columns, str(folder), groups)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {name} as Parquet: {error}") from None
 

@@ -84,6 +84,24 @@ def _fraction(top: str, bottom: str) -> str:
     return f"{_words(top)} {names.get(bottom) or _words(bottom, 'ordinal')}{'' if top == '1' else 's'}"
 
 
+def _roman(word: str, tens: str, ones: str) -> str:
+    number = 10 * len(tens) + ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"].index(ones)
+    counted = word in (
+        "Chapter",
+        "Part",
+        "Book",
+        "Volume",
+        "Act",
+        "Scene",
+        "Section",
+        "Article",
+        "War",
+        "Type",
+        "Phase",
+    )
+    return f"{word} {_words(number)}" if counted else f"{word} the {_words(number, 'ordinal')}"
+
+
 def _decade(number: str) -> str:
     return re.sub("y$", "ie", _words(number, "year")) + "s"
 
@@ -106,20 +124,28 @@ ENGLISH: list[tuple[str, Callable[..., str]]] = [
         lambda word, end: ENDINGS[word.lower()] + "." * (end is not None),
     ),
     (r"(?:\b[Nn]o\. ?|#)(?=\d)", lambda: "number "),
-    (rf"(?<![\w.,])[-−](?={MONEY}?\.?\d)", lambda: "minus "),
+    (r"\b([A-Z][a-z]+) (?!I\b)(?=[IVX])(X{0,3})(IX|IV|V?I{0,3})\b(?<![ ][VX])(?<! )", _roman),
+    (r"([²³])", lambda power: " squared" if power == "²" else " cubed"),
+    (r"(?<=\b[A-Z]\.[A-Z])\.(?= [a-z])", lambda: ""),
+    (
+        r"(?<![\d-])((?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4}|\d{3}-0\d{3})\b",
+        lambda phone: ", ".join(map(_digits, re.findall(r"\d+", phone))),
+    ),
+    (rf"({MONEY})({NUMBER})[-–]{MONEY}?(?=\d)", lambda sign, low: f" {_number(low)} to {sign}"),
+    (rf"(?<=\d)[-–](?={MONEY}?\d)", lambda: " to "),
+    (rf"(?<![\w.,])[-−–](?={MONEY}?\.?\d)", lambda: "minus "),
     (r"(?<![\w.])\.(?=\d)", lambda: "0."),
     (
-        rf"({MONEY}) ?({NUMBER})(?: ?(thousand|[mb]illion|trillion)\b|(bn|[kKmMbB])\b)?",
-        lambda s, n, a, b: _money(s, n, a or b),
+        rf"(?i)({MONEY}) ?({NUMBER})(?: ?(thousand|[mb]illion|trillion|bn)\b|([kmb])\b|s\b)?",
+        lambda s, n, a, b: f" {_money(s, n, a or b)} ",
     ),
-    (rf"(?<![\d.,])({NUMBER}) ?({MONEY})", lambda amount, sign: _money(sign, amount)),
+    (rf"(?<![\d.,])({NUMBER}) ?({MONEY})", lambda amount, sign: f" {_money(sign, amount)} "),
     (r"(?i)(?<=\d) ?([ap])\.?m\b(?:\.(?! ?$|(?-i: [A-Z])))?", lambda half: f" {half.upper()}M"),
     (r"\b([012]?\d):([0-5]\d)\b(?=( [AP]M)?)", _time),
-    (r"\b(\d{1,12})(?:st|nd|rd|th)\b", lambda number: _words(number, "ordinal")),
+    (r"\b(\d{1,12}(?:,\d{3}){0,3})(?:st|nd|rd|th)\b", lambda number: _words(number.replace(",", ""), "ordinal")),
     (r"'?\b(1[1-9]\d0|20\d0|[2-9]0)'?s\b", _decade),
-    (r"\b(\d{3}(?:-\d{3})?-\d{4})\b", lambda phone: ", ".join(map(_digits, phone.split("-")))),
-    (r"(?<=\d)[-–](?=\d)", lambda: " to "),
-    (r"(?<![\d/])([1-9]\d?)/([1-9]\d?)(?![\d/])", _fraction),
+    (r"(?<=\d) (?=[1-9]/[2-9]\b)", lambda: " and "),
+    (r"(?<![\d/.])([1-9])/([2-9]|16|32)(?![\d/]|\.\d)", _fraction),
     (rf"(?<![\d.,])({NUMBER}) ?({_any(UNITS)})(?!\w)", _measure),
     (r"(?<![\d.,])(1[1-9]\d\d|20\d\d)(?![\d%]|[.,]\d)", lambda year: f" {_words(year, 'year')} "),
     (r"(?<=\d)\.(\d+)\.(?=\d)", lambda part: f".{part} point "),
@@ -131,13 +157,18 @@ ENGLISH: list[tuple[str, Callable[..., str]]] = [
 def spell_out(text: str, language: str, for_espeak: bool) -> str:
     """English has rules of its own. espeak reads other languages' numbers, once a currency sign follows its amount."""
     code = language.lower().partition("-")[0]
+    text = re.sub(
+        r"(?<![\d.,])[1-9]\d{0,2}(?:[ \u00a0\u202f]000|[\u00a0\u202f]\d{3})(?:\s\d{3})*(?!\d)",
+        lambda match: "".join(match[0].split()),
+        text,
+    )
     if code == "en":
         for pattern, rule in ENGLISH:
             text = re.sub(pattern, lambda match, rule=rule: rule(*match.groups()), text)  # type: ignore[misc]
     else:
         text = re.sub(rf"({MONEY}) ?(\d+(?:[.,]\d+)*)", r"\2 \1", text)
         if not for_espeak and code in CONVERTER_CLASSES:  # only plain whole numbers: separators differ by language
-            whole = r"(?<![\d.,])\d{1,12}(?![.,]?\d)"
+            whole = r"(?:(?<!\w)-)?(?<![\d.,])\d{1,12}(?![.,]?\d)"
             text = re.sub(whole, lambda match: f" {num2words(int(match[0]), lang=code)} ", text)
     return re.sub(r" (?=[,.;:!?])", "", " ".join(text.split()))
 

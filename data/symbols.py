@@ -68,14 +68,17 @@ def _is_lost(character: str, language: str) -> bool:
     if character in PAUSES or character in UNSPOKEN or character.isspace() or unicodedata.category(character)[0] == "M":
         return False
     if character.isalnum():
-        return not _phonemes(character, language)
+        # Of a script that it cannot read, espeak says only that it is a letter: "Chinese letter".
+        return bool(re.search("^$|l[ˈˌ]?ɛ[tɾ][əɚ]$", "".join(_phonemes(character, language))))
     # espeak names some signs when they stand alone, and drops them from a sentence.
     return len(_phonemes(f"1 {character} 1", language)) <= len(_phonemes("1 1", language))
 
 
 def _spelt_out(text: str, config: TextConfig) -> str:
-    text = "".join(c if c.isprintable() or not c.isspace() else " " for c in unicodedata.normalize("NFC", text))
-    if text.isupper() and " " in text.strip():  # as in LibriSpeech; espeak would spell out IT and US
+    text = unicodedata.normalize("NFC", text)
+    if (
+        text.isupper() and " " in text.strip() and not re.search(r"\d", text)
+    ):  # as in LibriSpeech; espeak would spell out IT and US
         text = text.lower()
     return spell_out(
         text.replace("’", "'").replace("--", "—").replace(" - ", "—"), config.language, config.units == "phonemes"

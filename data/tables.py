@@ -16,13 +16,17 @@ HEADINGS = {*USUAL_COLUMNS["id"], "name", "key", "clip", "utterance"}
 TOP_LINES = 30  # in which the header is looked for
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    """A line is parsed alone, so a stray quote cannot swallow the rows below it. Raises csv.Error on one."""
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))]
+
+
 def _split(line: str, separator: str) -> list[str]:
-    """A line is parsed alone, so a stray quote cannot swallow the rows below it. It is then plain text."""
+    """The cells up to the last filled one, with a stray quote as plain text."""
     try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+        cells = _cells(line, separator)
     except csv.Error:
-        cells = line.split(separator)
-    cells = [cell.strip() for cell in cells]
+        cells = [cell.strip() for cell in line.split(separator)]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -40,7 +44,10 @@ def _header(path: Path, top: list[str], chosen: Mapping[str, str]) -> tuple[int,
         if audio & set(map(column_key, cells)):
             return at + 1, separator, cells
     if first is None:
-        raise UserError(f"{path} names no audio file in its first {TOP_LINES} lines. Give it the columns path,speaker.")
+        raise UserError(
+            f"{path} names no audio file in its first {TOP_LINES} lines. "
+            "Give it a path column or, for LJSpeech, lines of ID|text."
+        )
     at, separator, cells = first
     if at and len(above := _split(top[at - 1], separator)) == len(cells):
         return at, separator, above
@@ -63,25 +70,36 @@ def ljspeech(path: Path) -> Iterator[Row]:
         key: name for name in files_below(path.parent) if is_audio(name) for key in (os.path.splitext(name)[0], name)
     }
     entries = [(number, [cell.strip() for cell in line.split("|")]) for number, line in lines(path)]
-    middles = [cells[1] for _, cells in entries if len(cells) > 2 and cells[2] not in ("", cells[1])]
-    # Piper's lists are `ID|speaker|text`: there the middle is never the text, and it repeats.
-    speakers = len(middles) > len(entries) / 2 and len(set(middles)) <= len(middles) / 2
+    # A third cell is the normalised text, unless it or the second is a speaker: never the text, and repeating.
+    wide = [cells for _, cells in entries if len(cells) > 2 and cells[2] not in ("", cells[1])]
+    repeating = (at for at in (1, 2) if len(entries) / 2 < len(wide) >= 2 * len({cells[at] for cells in wide}))
+    speaker_at = next(repeating, None)
+    width = 3 if 2 * sum(len(cells) > 2 for _, cells in entries) >= sum(len(cells) > 1 for _, cells in entries) else 2
     begun = False
-    for number, (identifier, *texts) in entries:
-        found = (audio.get(folder + identifier) for folder in ("wavs/", "wav/", "Wavs/", "WAVS/", "audio/", ""))
+    for number, cells in entries:
+        found = (audio.get(folder + cells[0]) for folder in ("wavs/", "wav/", "Wavs/", "WAVS/", "audio/", ""))
         name = next(filter(None, found), "")
-        if not (identifier or any(texts)) or not (
-            begun or name or (any(texts) and column_key(identifier) not in HEADINGS)
-        ):
-            continue  # an empty row, a title or a header
-        row, begun = Row(identifier, f"{path.name}:{number}", name, next(filter(None, texts[::-1]), "")), True
-        if speakers:
-            row.speaker, row.text = (texts[0] or None, texts[1]) if len(texts) > 1 else (None, row.text)
-        if any(texts[2:]):
+        heading = not begun and not name and (column_key(cells[0]) in HEADINGS or not any(cells[1:]))
+        if heading or not any(cells):
+            continue
+        row, begun = Row(cells[0], f"{path.name}:{number}", name), True
+        if any(cells[width:]):
             row.problem = "too many cells: the text may not hold a |"
         elif not name:
-            row.problem = f"no such file: wavs/{identifier}.wav"
+            row.problem = f"no such file: wavs/{row.id}.wav"
+        if speaker_at and len(cells) > 2:
+            row.speaker = cells.pop(speaker_at) or None
+        row.text = next(filter(None, cells[:0:-1]), "")
         yield row
+
+
+def _ambiguity(line: str, separator: str, width: int) -> str | None:
+    """Why a row with a transcript might be misread. Only lists with commas or semicolons quote their cells reliably."""
+    try:
+        too_many = len(_cells(line, separator)) > width
+    except csv.Error:
+        return "a quote is not closed: a cell cannot span lines" if separator in ",;" else None
+    return "too many cells: put quotes around text that holds the separator" if too_many and separator in ",;" else None
 
 
 def table(path: Path, chosen: Mapping[str, str]) -> Iterator[Row]:
@@ -91,7 +109,11 @@ def table(path: Path, chosen: Mapping[str, str]) -> Iterator[Row]:
     columns = find_columns(names, chosen, str(path))
     for number, line in chain(top[start:], numbered):
         where, cells = f"{path.name}:{number}", _split(line, separator)
+        if not cells or cells == names:
+            continue
+        row = row_from_record(dict(zip(names, cells, strict=False)), columns, where)
+        if "text" in columns:
+            row.problem = _ambiguity(line, separator, top[start - 1][1].count(separator) + 1) or row.problem
         if len(cells) > len(names):
-            yield Row(where, where, problem=f"too many cells: {len(cells)} under {len(names)} names; quote the text")
-        elif cells and cells != names:
-            yield row_from_record(dict(zip(names, cells, strict=False)), columns, where)
+            row.problem = row.problem or f"too many cells: {len(cells)} under {len(names)} names"
+        yield row

@@ -58,6 +58,7 @@ def read_trials(path: Path) -> tuple[list[str], Trials]:
 
     column = _label_column(path, [split(line) for _, line in top])
     indices: dict[str, int] = {}
+    odd: list[tuple[int, str, bool]] = []
     pairs, same, width = array("i"), array("b"), 2 if column is None else 3
     for number, line in chain(top, numbered):
         cells = split(line)
@@ -66,7 +67,12 @@ def read_trials(path: Path) -> tuple[list[str], Trials]:
             pairs.append(indices.setdefault(cells[0], len(indices)))
             pairs.append(indices.setdefault(cells[1], len(indices)))
             same.append(answer)
-        elif any(cells) and (pairs or number > 10 or any(map(is_audio, cells))):  # else an empty row, or a title
+        elif any(cells):
+            odd.append((number, line, bool(pairs) or number > 10 or any(map(is_audio, cells))))
+            if odd[-1][2]:
+                break
+    for number, line, certain in odd:  # lines above the trials are a title or a header, unless they name clips
+        if certain or any(cell in indices for cell in split(line)):
             raise UserError(f"{path}:{number} is not a trial like the others: {line[:200]!r}. Write `1|0 ENROL TEST`.")
     if not pairs:
         raise UserError(f"{path} holds no trials. Write a line `1|0 ENROL TEST` for each.")
@@ -111,7 +117,7 @@ def make_trials(speakers: Sequence[str], sessions: Sequence[str | None]) -> tupl
     """All pairs of clips, or a seeded sample of a large set's; and whether the targets cross sessions.
 
     Two cuts of one recording share its room and microphone, so as targets they would flatter the model. They are used
-    only if no speaker has two sessions.
+    only if most speakers have just one session, since the rate would otherwise rest on a few.
     """
     rng, speaker = np.random.default_rng(0), np.unique(speakers, return_inverse=True)[1]
     labels = [
@@ -122,7 +128,10 @@ def make_trials(speakers: Sequence[str], sessions: Sequence[str | None]) -> tupl
     order = np.lexsort((session, speaker))
     # In this order, a clip's partners of each kind are one run of later clips.
     speaker_ends, session_ends = (_run_ends(keys[order]) for keys in (speaker, session))
-    across = bool((session_ends < speaker_ends).any())
+    crossing, paired = (
+        len(set(speaker[order][ends < speaker_ends])) for ends in (session_ends, np.arange(1, len(order) + 1))
+    )
+    across = 2 * crossing >= paired
     targets = _pairs(session_ends if across else np.arange(1, len(order) + 1), speaker_ends, rng)
     others = _pairs(speaker_ends, np.full(len(order), len(order)), rng)
     same = np.arange(len(targets) + len(others)) < len(targets)

@@ -11,6 +11,7 @@ from voxtrain.data.corpus import Corpus, Lane
 from voxtrain.data.rows import Row
 
 WINDOW_BYTES = 256 << 20  # of undecoded audio, where rows hold their own
+REMOTE_BYTES = 1 << 20  # what a file is taken to weigh if it will be fetched and then held
 
 
 class Cursor(NamedTuple):
@@ -88,6 +89,6 @@ class Windows:
                 reader.next_epoch()
             if row := reader.pop():
                 rows.append(row)
-                if (held := held + len(row.audio)) > WINDOW_BYTES:
+                if (held := held + (REMOTE_BYTES if row.audio[:5] == "hf://" else len(row.audio))) > WINDOW_BYTES:
                     break
         return rows

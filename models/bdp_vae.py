@@ -22,6 +22,7 @@ Estimator = Literal["marginals", "reinforce"]
 STRESSES = 3  # a token is `symbol * STRESSES + stress`
 QUIETEST = -5.0  # log10; digital silence would otherwise be a far outlier
 BASELINE_MEMORY = 0.95
+REINFORCE_WEIGHT = 0.002  # at 1, its noise drowns every other gradient, and the voice never learns to speak
 
 
 @dataclass
@@ -181,9 +182,8 @@ class BdpVae(nn.Module):
         # These two only carry gradients: their values say nothing of how training goes.
         silent = surprise.sum()
         if estimator == "reinforce":
-            silent = silent + reinforce(
-                rough + fine, posterior.log_prob(path), frames * self._mean_error(rough + fine, frames)
-            )
+            baselines = frames * self._mean_error(rough + fine, frames)
+            silent = silent + REINFORCE_WEIGHT * reinforce(rough + fine, posterior.log_prob(path), baselines)
         loss = sum(value * (beta if name == "kl" else 1) for name, value in terms.items())
         return {"loss": loss + (silent - silent.detach()), **terms}
 

@@ -34,7 +34,7 @@ class MarginConfig:
 
     def strength(self, progress: float) -> float:
         """The share of the full margin that applies at this share of the run."""
-        if progress >= self.rise_end:
+        if progress >= max(self.rise_start, self.rise_end):
             return 1.0
         return max(0.0, progress - self.rise_start) / max(self.rise_end - self.rise_start, 1e-9)
 

@@ -46,7 +46,9 @@ def mask_features(x: Tensor, lengths: Tensor | None, config: MaskConfig) -> Tens
     ones = torch.ones(clips, device=x.device)
     extent = ones * (frames if lengths is None else lengths)
     if config.colour:
-        waves = (torch.arange(1, RIPPLES + 1, device=x.device)[:, None] * torch.linspace(0, torch.pi, mels, device=x.device)).cos()
+        waves = (
+            torch.arange(1, RIPPLES + 1, device=x.device)[:, None] * torch.linspace(0, torch.pi, mels, device=x.device)
+        ).cos()
         curves = (torch.randn(clips, RIPPLES, 1, device=x.device) * waves).sum(1, keepdim=True)
         x = masked(x + config.colour * (2 / RIPPLES) ** 0.5 * curves, frame_mask(lengths, frames))
     in_time = _outside_stripes(frames, extent, config.spans, (extent * config.span_share).clamp_max(config.span_width))

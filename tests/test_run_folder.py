@@ -28,7 +28,7 @@ def test_files_that_are_not_a_resumable_run_are_not_overwritten(tmp_path):
 
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
-    RunFolder(tmp_path).claim(None)
+    RunFolder(tmp_path).mark_unsaved()
     (tmp_path / "metrics.jsonl").touch()
     assert RunFolder(tmp_path).claim(None) is None
 
@@ -54,11 +54,13 @@ def test_a_failed_save_leaves_the_last_checkpoint_and_no_other(tmp_path):
 
 def test_an_older_checkpoint_does_not_overwrite_newer_ones(tmp_path):
     for step in 9, 10:
-        (tmp_path / f"checkpoint-{step}").mkdir()
+        RunFolder(tmp_path).save(progress(step), 0)
     assert RunFolder(tmp_path).claim(None).name == "checkpoint-10"
     with pytest.raises(UserError, match="already holds checkpoint-10"):
         RunFolder(tmp_path).claim(str(tmp_path / "checkpoint-9"))
     assert RunFolder(tmp_path / "branch").claim(str(tmp_path / "checkpoint-9")).name == "checkpoint-9"
+    RunFolder(tmp_path / "branch").save(Progress("b", {}, {"resume_from_checkpoint": "origin"}, 1.0, step=12), 0)
+    assert RunFolder(tmp_path / "branch").claim("origin").name == "checkpoint-12"
 
 
 def test_the_best_model_is_kept_across_a_resume_and_a_change_of_evaluation_set(tmp_path):
@@ -74,6 +76,8 @@ def test_the_best_model_is_kept_across_a_resume_and_a_change_of_evaluation_set(t
     for step, wer in enumerate([0.5, 0.2, 0.3], 1):
         first.offer(step, {"eval/dev/wer": wer})
     keeper("a").offer(4, {"eval/dev/wer": 0.25})
+    assert read_config(tmp_path / "model")["run"]["step"] == 2
+    keeper("b")  # as when a finished run is launched again
     assert read_config(tmp_path / "model")["run"]["step"] == 2
     keeper("b").offer(5, {"eval/dev/wer": 0.9})
     assert [read_config(tmp_path / name)["run"]["step"] for name in ("model", "model-step-2")] == [5, 2]

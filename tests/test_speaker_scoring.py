@@ -58,6 +58,8 @@ def test_training_speakers_take_no_part_in_the_threshold():
     scored = Scored([], list("aabcc"), np.zeros(0), trials, np.array([0.4, 0.2, 0.99, 0.9]), "")
     assert scored.threshold({"c"}) == pytest.approx(0.3)
     assert scored.threshold({"a"}) is None
+    scored.speakers = [None] * 5
+    assert scored.threshold(set()) is None and scored.threshold(None) is not None
 
 
 def test_fine_tuning_keeps_the_class_weights_of_known_speakers(tmp_path):

@@ -45,7 +45,7 @@ def begin(
     if checkpoint and saved:
         _refuse_another_run(saved, progress, checkpoint)
         load_state(accelerator, optimizer, checkpoint)
-        progress.step, progress.health = saved.step, saved.health
+        progress.step, progress.health, progress.feeds = saved.step, saved.health, saved.feeds
         if checkpoint.parent.samefile(Path(str(settings.output_dir)).expanduser()):  # otherwise it is a branch
             progress.run_id = saved.run_id
     _describe(accelerator, task, supply, progress)
@@ -74,6 +74,9 @@ def _explain_changes(saved: Progress, now: Progress, supply: Supply) -> None:
         say(f"--{name} changed from {saved.settings[name]} to {now.settings[name]}.")
     if now.step < now.steps != saved.steps:
         say(f"The run now ends at step {now.steps}, not {saved.steps}: schedules are stretched to the new end.")
+    if abs(supply.steps_per_epoch / now.steps_per_epoch - 1) > 0.01:
+        epochs = (now.steps - now.step) / supply.steps_per_epoch
+        say(f"An epoch now takes about {supply.steps_per_epoch:,.0f} steps, so what is left is {epochs:,.1f} epochs.")
     harmless = Settings.__dataclass_fields__.keys() - SHAPE_BATCHES
     if note := supply.feed.restore(saved.feeds, same_plan=changed <= harmless):
         say(note)

@@ -17,7 +17,7 @@ from voxtrain.data.errors import UserError
 from voxtrain.meter import Health
 
 FORMAT_VERSION = 1
-OUTPUTS = ("model", "config.yaml", "metrics.jsonl", "skipped.jsonl", "plots")
+OUTPUTS = ("model", "config.yaml", "metrics.jsonl", "plots")
 UNSAVED = ".unsaved"  # marks a run that has no checkpoint yet, and so nothing to lose
 
 
@@ -69,24 +69,32 @@ class RunFolder:
             fcntl.lockf(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # dies with this process, whatever its workers do
         except (BlockingIOError, PermissionError):
             raise UserError(f"Another run is using {self.path}. Stop it, or choose another --output_dir.") from None
-        if asked and not Path(asked).is_dir():
-            raise UserError(f"--resume_from_checkpoint {asked} is not a folder. Without it, the newest is used.")
+        except OSError:  # some cluster file systems have no locks
+            pass
         if checkpoints := self.checkpoints():
-            if asked and not Path(asked).samefile(checkpoints[-1]):
+            branched_from = Progress.read(checkpoints[-1]).settings.get("resume_from_checkpoint") if asked else None
+            if asked and asked != branched_from and Path(asked).resolve() != checkpoints[-1].resolve():
                 raise UserError(
                     f"{self.path} already holds {checkpoints[-1].name}. Drop --resume_from_checkpoint to go on from "
                     f"there, or choose a new --output_dir to branch from {asked}."
                 )
             return checkpoints[-1]
-        if not (self.path / UNSAVED).exists():
-            if present := [name for name in OUTPUTS if (self.path / name).exists()]:
-                raise UserError(
-                    f"{self.path} holds {', '.join(present)} but no checkpoint to resume, and a new run would "
-                    "write over that. Choose another --output_dir."
-                )
-            (self.path / UNSAVED).touch()
+        if asked and not Path(asked).is_dir():
+            raise UserError(f"--resume_from_checkpoint {asked} is not a folder. Without it, the newest is used.")
+        if not (self.path / UNSAVED).exists() and (
+            present := [name for name in OUTPUTS if (self.path / name).exists()]
+        ):
+            raise UserError(
+                f"{self.path} holds {', '.join(present)} but no checkpoint to resume, and a new run would "
+                "write over that. Choose another --output_dir."
+            )
         (self.path / "skipped.jsonl").unlink(missing_ok=True)
         return Path(asked) if asked else None
+
+    def mark_unsaved(self) -> None:
+        """Call before the first output is written, so that a run killed before its first checkpoint can start again."""
+        if not self.checkpoints():
+            (self.path / UNSAVED).touch()
 
     def save(self, progress: Progress, keep: int, *writers: Callable[[Path], object]) -> None:
         """Each writer adds its files to the new checkpoint. Older ones go only once that is whole."""

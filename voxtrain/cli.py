@@ -59,9 +59,12 @@ def make_parser() -> argparse.ArgumentParser:
         speakers.add_argument("--cohort", nargs="+", default=[], help="apply AS-norm against these corpora's speakers")
         speakers.add_argument("--cohort_top", type=int, default=300, help="how many of the nearest count (300)")
     speakers.add_argument("--calibrate", action="store_true", help="store the equal-error threshold in the model")
-    speakers.add_argument("--new_speakers", action="store_true", help="ids shared with training are other people")
+    speakers.add_argument("--new_speakers", action="store_true", help="none is a training speaker, whatever the ids")
     voices = evaluate.add_argument_group("for voices")
     voices.add_argument("--recognizer", help="also give this recogniser's WER on the synthesised speech")
+    voices.add_argument(
+        "--speaker", help="the model's speaker for rows that name none, or CORPUS for ids like CORPUS/ID"
+    )
     for options in speak, voices:
         options.add_argument("--vocoder", help="a SpeechT5 HiFi-GAN, from a folder or the Hub; by default Griffin-Lim")
     return parser

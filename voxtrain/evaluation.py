@@ -31,7 +31,7 @@ class Evaluator:
         for name, stream in evaluation.streams.items():
             self.tallies[name] = Tally(stream.corpora, settings.max_unusable_share, skipped)
             first = next(Feed(stream).deliveries(once=True))  # a broken set should stop the run now, not in an hour
-            report_skips(self.tallies[name], first.batch.skipped, [0])
+            report_skips(self.tallies[name], first.batch.skipped, first.examined)
 
     def __call__(self) -> dict[str, Report]:
         """Reports by set, on the main process. The others get none."""

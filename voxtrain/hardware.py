@@ -13,8 +13,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def on_gpu() -> bool:
+    """Whether training runs on one: there is one, and the launcher was not told `--cpu`."""
+    return torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() not in ("1", "true", "yes")
+
+
 def native_bf16() -> bool:
-    if torch.cuda.is_available():
+    if on_gpu():
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
@@ -24,7 +29,7 @@ def choose_precision(wanted: str) -> str:
     if wanted == "auto":
         launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
         wanted = launcher if launcher in ("fp16", "bf16") else "bf16" if native_bf16() else "fp16"
-    return "no" if wanted == "fp16" and not torch.cuda.is_available() else wanted  # Accelerate has no fp16 on a CPU
+    return "no" if wanted == "fp16" and not on_gpu() else wanted  # Accelerate has no fp16 on a CPU
 
 
 def keep_freed_memory() -> None:

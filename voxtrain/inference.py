@@ -37,7 +37,10 @@ def open_model(name: str, device: str | None = None) -> Any:
         opened = getattr(importlib.import_module(module), kind).load(folder, config)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(f"{name} is damaged or incomplete: {error!r}. Copy the whole folder again.") from None
-    opened.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    try:
+        opened.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"--device {device} cannot be used: {error}") from None
     return opened
 
 

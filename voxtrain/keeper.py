@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +44,7 @@ class Keeper:
     def _already_kept(self) -> dict[str, Any] | None:
         """The folder itself says what it holds: it may be newer than the checkpoint."""
         kept = read_config(self.folder).get("run") if self.folder.exists() else None
-        if not kept or kept["id"] != self.record["id"]:
-            return None
-        if kept["judged_on"] in (None, self.record["judged_on"]):
-            return kept
-        former = self.folder.with_name(f"model-step-{kept['step']}")
-        self.folder.rename(former)
-        say(f"The evaluation set changed, so the best model is chosen anew. The best so far moves to {former}.")
-        return None
+        return kept if kept and kept["id"] == self.record["id"] else None
 
     def refresh(self) -> None:
         """Give the plain model the current or averaged weights. Running statistics are the main process's."""
@@ -59,6 +53,11 @@ class Keeper:
 
     def offer(self, step: int, scores: dict[str, float]) -> None:
         """On the main process: write the plain model, unless a better one is there."""
+        if self.kept and self.kept["judged_on"] not in (None, self.record["judged_on"]):
+            former = self.folder.with_name(f"model-step-{self.kept['step']}")
+            shutil.copytree(self.folder, former, dirs_exist_ok=True)
+            say(f"The evaluation set changed, so the best model is chosen anew. The best so far is kept in {former}.")
+            self.kept = None
         score = None
         if scores:
             say(f"step {step}: {describe_metrics(scores)}")

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from voxtrain.beginning import begin
 from voxtrain.checkpoints import RunFolder
+from voxtrain.data.errors import UserError
 from voxtrain.evaluation import Evaluator
 from voxtrain.keeper import Keeper
 from voxtrain.meter import Meter
@@ -47,6 +48,7 @@ def train(
         return
 
     tracker = Tracker(accelerator, folder.path)
+    on_main(folder.mark_unsaved)
     on_main(lambda: tracker.start(settings, progress))
     stepper = Stepper(accelerator, model, optimizer, task, settings.max_grad_norm)
     meter = Meter(accelerator, progress.health, settings.max_nonfinite_steps)
@@ -60,6 +62,11 @@ def train(
         maxinterval=60,
         disable=not accelerator.is_main_process,
     )
+
+    def save() -> None:
+        progress.feeds = gather_object([supply.feed.state()])
+        on_main(lambda: folder.save(progress, settings.save_total_limit, accelerator.save_state, keeper.average.save))
+
     with tracker, bar:
         model.train()
         for step in range(progress.step + 1, progress.steps + 1):
@@ -79,12 +86,18 @@ def train(
                 for every in (settings.logging_steps, settings.eval_steps, settings.save_steps)
             )
             evaluating &= bool(task.evaluation.streams)
+            saving |= evaluating and not progress.feeds  # a model never stands without a checkpoint to guard it
             if logging or evaluating or saving or step % SETTLE_STEPS == 1:
                 meter.settle()
                 supply.settle()
             if evaluating or saving:
                 keeper.refresh()
-            reports = evaluate() if evaluating else {}
+            try:
+                reports = evaluate() if evaluating else {}
+            except UserError:
+                if not last:  # a broken evaluation set should not cost the steps since the last checkpoint
+                    save()
+                raise
             scores = {f"eval/{n}/{key}": value for n, r in reports.items() for key, value in r.metrics.items()}
             if logging or evaluating:
                 figures = meter.figures() | supply.figures() | scores
@@ -94,12 +107,7 @@ def train(
             if evaluating or (saving and not task.evaluation.streams):
                 on_main(partial(keeper.offer, step, scores))
             if saving:  # last, so that a checkpoint implies that its step was logged and its model kept
-                progress.feeds = gather_object([supply.feed.state()])
-                on_main(
-                    lambda: folder.save(
-                        progress, settings.save_total_limit, accelerator.save_state, keeper.average.save
-                    )
-                )
+                save()
     if accelerator.is_main_process:
         if supply.tally.skips:
             say(supply.tally.summary())

@@ -10,7 +10,7 @@ from accelerate.utils import GradientAccumulationPlugin, broadcast_object_list, 
 from tqdm import tqdm
 
 from voxtrain.data.errors import UserError
-from voxtrain.hardware import choose_precision, cores, keep_freed_memory
+from voxtrain.hardware import choose_precision, cores, keep_freed_memory, on_gpu
 from voxtrain.settings import Settings
 
 T = TypeVar("T")
@@ -18,26 +18,25 @@ T = TypeVar("T")
 
 def make_accelerator(settings: Settings) -> Accelerator:
     """Also seeds, and fills in the settings that depend on the machine."""
-    on_gpu = torch.cuda.is_available()
     if settings.full_determinism:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     if settings.gradient_accumulation_steps == 1:
         settings.gradient_accumulation_steps = int(os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", 1))
     accelerator = Accelerator(
-        cpu=not on_gpu,  # left to itself, Accelerate starts CPU processes that do not know of each other
+        cpu=not on_gpu(),  # left to itself, Accelerate starts CPU processes that do not know of each other
         mixed_precision=choose_precision(settings.mixed_precision),
         log_with=None if settings.report_to == "none" else settings.report_to,
         # `Stepper` accumulates by itself, because it weighs batches by their size.
         gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1, sync_with_dataloader=False),
         kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)],
     )
-    if on_gpu:
+    if on_gpu():
         torch.backends.cudnn.benchmark = not settings.full_determinism
     else:
         keep_freed_memory()
     # The launcher gives every process one thread unless told otherwise.
-    if settings.cpu_threads or (not on_gpu and torch.get_num_threads() == 1):
+    if settings.cpu_threads or (not on_gpu() and torch.get_num_threads() == 1):
         torch.set_num_threads(settings.cpu_threads or max(1, cores() // local_processes()))
     set_seed(settings.seed % 2**32)
     return accelerator
@@ -50,7 +49,7 @@ def local_processes() -> int:
 def loader_workers(settings: Settings) -> int:
     if settings.dataloader_num_workers is not None:
         return settings.dataloader_num_workers
-    return min(8, cores() // local_processes() - 1) if torch.cuda.is_available() and cores() > local_processes() else 0
+    return min(8, cores() // local_processes() - 1) if on_gpu() and cores() > local_processes() else 0
 
 
 def say(message: str) -> None:

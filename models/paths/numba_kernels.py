@@ -6,6 +6,7 @@ frame. So the DTW graph is the monotonic one with a scan along each row.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 NOWHERE = -1e30  # stands for log 0, and survives subtraction
 EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 ATANH_SERIES = tuple(1 / power for power in range(25, 0, -2))
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+kernel: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @njit(inline="always", error_model="numpy", fastmath={"contract"})

@@ -105,7 +105,10 @@ def _walk(
 def _launch(kernel: Any, frames: Tensor, tokens: Tensor, *tensors: Tensor, **constants: float) -> None:
     clips, rows, columns = tensors[0].shape
     block, sizes = max(32, triton.next_power_of_2(columns)), torch.stack([frames, tokens], 1).int()
-    kernel[(clips,)](*tensors, sizes, rows, columns, BLOCK=block, num_warps=min(8, max(1, block // 256)), **constants)
+    with torch.cuda.device_of(sizes):  # Triton launches on the current device
+        kernel[(clips,)](
+            *tensors, sizes, rows, columns, BLOCK=block, num_warps=min(8, max(1, block // 256)), **constants
+        )
 
 
 def forward(weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool, hard: bool) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,13 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.helpers import CORPORA, needs_recordings, tone, tones, write_jsonl, write_parquet
+from voxtrain.data.corpus import Lane
 from voxtrain.data.errors import UserError
 from voxtrain.data.sources import open_corpus
 
@@ -61,12 +63,19 @@ def test_a_parquet_folder_keeps_its_test_split_out_of_training(tmp_path):
     clips = tones(tmp_path / "clips", 5)
     write_parquet(tmp_path / "set [1]/data/train-00000.parquet", clips[:3])
     write_parquet(tmp_path / "set [1]/data/test-00000.parquet", clips[3:])
+    write_parquet(tmp_path / "set [1]/data/validated-00000-of-00001.parquet", clips)
     folder = tmp_path / "set [1]"
     assert [row.text for row in rows(folder)] == ["clip 0", "clip 1", "clip 2"]
     assert [row.text for row in rows(folder, held_out=True)] == ["clip 3", "clip 4"]
     assert len(rows(f"{folder}:test")) == 2
-    with pytest.raises(UserError, match="has the splits test, train"):
+    with pytest.raises(UserError, match="has the splits test, train, validated"):
         rows(f"{folder}:dev")
+
+
+def test_a_parquet_row_is_named_by_its_file(tmp_path):
+    write_parquet(tmp_path / "set/a.parquet", tones(tmp_path / "clips", 3), 2)
+    (block,) = open_corpus(str(tmp_path / "set")).blocks(Lane(), np.random.default_rng(0))
+    assert {row.text: row.where for row in block()}["clip 2"] == "a.parquet, group 1, row 0"
 
 
 def test_unusual_columns_are_listed_and_can_be_named(tmp_path):
@@ -77,12 +86,17 @@ def test_unusual_columns_are_listed_and_can_be_named(tmp_path):
 
 
 def test_the_fingerprint_follows_the_rows_and_not_the_folder(tmp_path):
-    def fingerprint(folder, text):
+    def fingerprint(folder, text, audio="a.wav"):
         (tmp_path / folder).mkdir()
-        path = write_jsonl(tmp_path / folder / "m.jsonl", [{"audio_filepath": "a.wav", "text": text}])
+        path = write_jsonl(tmp_path / folder / "m.jsonl", [{"id": "a", "audio_filepath": audio, "text": text}])
         return open_corpus(path).survey.fingerprint
 
-    assert fingerprint("a", "yes") == fingerprint("b", "yes") != fingerprint("c", "no")
+    assert (
+        fingerprint("a", "yes")
+        == fingerprint("b", "yes")
+        != fingerprint("c", "no")
+        != fingerprint("d", "no", "noisy/a.wav")
+    )
 
 
 @pytest.mark.parametrize(

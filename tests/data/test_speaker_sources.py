@@ -1,4 +1,5 @@
 import csv
+import os
 import random
 
 import pytest
@@ -24,6 +25,13 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, seed):
     with (tmp_path / "t.CSV").open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
         csv.writer(file, delimiter=separator, quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])).writerows(table)
     assert [(row.id, row.speaker) for row in rows(tmp_path / "t.CSV")] == truth
+
+
+def test_a_transcript_that_may_be_cut_short_or_shifted_is_not_used(tmp_path):
+    (tmp_path / "t.csv").write_text('path,text,speaker\na.wav,hello, world,\nb.wav,"one\ntwo",x\nc.wav,"a, b",\n')
+    assert [(row.id, row.text) for row in rows(tmp_path / "t.csv") if row.id.endswith(".wav") and not row.problem] == [
+        ("c.wav", "a, b")
+    ]
 
 
 def test_a_stray_quote_does_not_merge_rows(tmp_path):
@@ -64,7 +72,12 @@ def test_a_kaldi_folder_with_segments_and_paths_from_the_recipe_root(tmp_path):
     (folder / "utt2spk").write_text("u1 007\nu2 008\nu5 009\n")
     (folder / "text").write_text("u1 HELLO  THERE\n")
     first, second, *bad = rows(folder)
-    assert (first.audio, first.speaker, first.text, first.session) == (path, "007", "HELLO  THERE", "rec")
+    assert (os.path.normpath(first.audio), first.speaker, first.text, first.session) == (
+        path,
+        "007",
+        "HELLO  THERE",
+        "rec",
+    )
     assert (first.start, first.duration, second.start, second.duration, second.text) == (0.5, 1, 1.5, None, None)
     assert [row.problem.split()[1] for row in bad] == ["shell", "segment:", "audio:"]
     assert not (tmp_path / "ran").exists()

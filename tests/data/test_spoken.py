@@ -30,6 +30,14 @@ PHONEMES, CHARACTERS = TextConfig(), TextConfig("characters")
         ("on 2020-03-01 or Jan. 2", "on March first, twenty twenty or January second"),
         ("Dr. Lee & Mrs. Poe vs. Mr Fox, etc.", "doctor Lee and missus Poe versus mister Fox, et cetera."),
         ("He lives on Elm St. near St. Paul's, No. 4", "He lives on Elm street near saint Paul's, number four"),
+        (
+            "US$25, $2.5 Billion or $5-10",
+            "US twenty-five dollars, two point five Billion dollars or five to ten dollars",
+        ),
+        ("10:00-11:00, –5 or 100-1000", "ten o'clock to eleven o'clock, minus five or one hundred to one thousand"),
+        ("the 1,000th of 20 000 is 2 1/2", "the one thousandth of twenty thousand is two and one half"),
+        ("Henry VIII, World War II, Malcolm X", "Henry the eighth, World War two, Malcolm X"),
+        ("The U.S. is 10²", "The U.S is ten squared"),
         ("No. I said no.", "No. I said no."),
         ("version 1.2.3 of B12", "version one point two point three of B twelve"),
     ],
@@ -72,6 +80,11 @@ def test_every_symbol_is_heard_or_reported(config):
         assert lost or len(tokens) > len(plain[0]), symbol
 
 
+def test_a_script_that_espeak_only_names_is_reported():
+    assert read("say 你好", PHONEMES).lost == {"你", "好"}
+    assert not read("你好", TextConfig(language="cmn")).lost
+
+
 def test_an_alphabet_grows_without_renumbering_and_splits_unknown_compounds():
     small = Alphabet([], PHONEMES).extended(["top show"])
     tokens, lost = small.encode(read("chop", PHONEMES))
@@ -100,8 +113,9 @@ def test_long_text_is_split_into_sentences_and_loses_no_word():
             [None] * 4,
         ),
         (['a|ann|"Stop, he said', "b|ann|NA", 'c|bob|"Go" on', "d|bob|x"], ["ann", "ann", "bob", "bob"]),
+        (['a|"Stop, he said|y', "b|NA|y", 'c|"Go" on|z', "d|x|z"], ["y", "y", "z", "z"]),
     ],
-    ids=["two columns", "three columns, untidy", "with speakers"],
+    ids=["two columns", "three columns, untidy", "speakers second", "speakers third"],
 )
 def test_ljspeech_folders_keep_quotes_as_text(tmp_path, lines, speakers):
     paths = [tone(tmp_path / "wavs" / name) for name in ("a.wav", "b.wav", "c.flac", "d.WAV")]
@@ -110,7 +124,7 @@ def test_ljspeech_folders_keep_quotes_as_text(tmp_path, lines, speakers):
     assert [(row.audio, row.text, row.speaker) for row in rows] == list(
         zip(paths, ['"Stop, he said', "NA", '"Go" on', "x"], speakers, strict=True)
     )
-    assert "no such file" in gone.problem
+    assert gone.problem.startswith("too many cells" if lines[0].count("|") == 1 else "no such file")
 
 
 @needs_recordings

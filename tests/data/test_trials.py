@@ -25,7 +25,13 @@ def test_every_form_of_a_list_gives_the_same_trials(tmp_path, seed):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1 a b\n2 a c\n", "t:2"), ("1 a.wav\n1 a b\n", "t:1"), ("1 0 1\n", "first and the last"), ("\n", "no trials")],
+    [
+        ("1 a b\n2 a c\n", "t:2"),
+        ("1 a.wav\n1 a b\n", "t:1"),
+        ("a b targt\na c target\n", "t:1"),
+        ("1 0 1\n", "first and the last"),
+        ("\n", "no trials"),
+    ],
 )
 def test_an_unclear_list_is_refused(tmp_path, text, message):
     (tmp_path / "t").write_text(text)
@@ -52,7 +58,8 @@ def test_made_trials_are_all_pairs_but_those_within_a_session(seed):
     rng = random.Random(seed)
     speakers, sessions = rng.choices("abcd", k=15), rng.choices(rng.choice(["x", "xyz"]), k=15)
     trials, across = make_trials(speakers, sessions)
-    assert across == (len(set(zip(speakers, sessions, strict=True))) > len(set(speakers)))
+    own = [[session for who, session in zip(speakers, sessions, strict=True) if who == name] for name in "abcd"]
+    assert across == (2 * sum(len(set(each)) > 1 for each in own) >= sum(len(each) > 1 for each in own))
     expected = [
         (a, b, speakers[a] == speakers[b])
         for a, b in combinations(range(15), 2)
@@ -61,6 +68,11 @@ def test_made_trials_are_all_pairs_but_those_within_a_session(seed):
     assert (
         sorted((*sorted(pair), same) for pair, same in zip(trials.pairs.tolist(), trials.same, strict=True)) == expected
     )
+
+
+def test_one_speaker_with_two_sessions_does_not_supply_all_the_targets():
+    trials, across = make_trials([str(n // 10) for n in range(200)], ["other", *["one"] * 199])
+    assert (trials.same.sum(), across) == (900, False)
 
 
 def test_a_large_set_gives_a_bounded_sample_without_repeats(monkeypatch):

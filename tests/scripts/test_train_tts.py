@@ -129,7 +129,7 @@ def test_fine_tuning_adds_speakers_and_symbols_and_keeps_the_rest(melodies, tmp_
         for name in ("symbols.weight", "speakers.weight", "mel_mean")
     )
     voice = voxtrain.load(tmp_path / "run/model")
-    assert (voice.speakers, voice.default_speaker, voice.alphabet.symbols[-1]) == (["default", "ann"], "ann", "hum")
+    assert (voice.speakers, voice.default_speaker, voice.alphabet.symbols[-1]) == ([melodies.name, "ann"], "ann", "hum")
 
 
 def test_two_processes_resume_with_beta_and_the_baseline_intact(speech, tmp_path):

@@ -82,11 +82,11 @@ def evaluate(model: Verifier, arguments: Namespace) -> None:
     if arguments.calibrate and not os.path.isdir(os.path.expanduser(arguments.model)):
         raise UserError("--calibrate writes to the model's folder. Download the model, and give that folder.")
     scored, scores, skipped = _score(model, arguments, needs_answers=True)
-    heard = frozenset() if arguments.new_speakers else model.heard
+    heard = None if arguments.new_speakers else model.heard
     metrics: dict[str, Any] = scored.curve(scores).metrics()
     if arguments.cohort:
         metrics |= {f"cosine/{name}": value for name, value in scored.curve().metrics().items()}
-    if familiar := heard.intersection(scored.speakers):
+    if heard and (familiar := heard.intersection(scored.speakers)):
         print(
             f"{len(familiar)} of these speakers, such as '{min(familiar)}', have the ids of training speakers. They "
             "flatter the error rate, and are left out of the threshold. If they are other people, add --new_speakers.",
@@ -97,7 +97,10 @@ def evaluate(model: Verifier, arguments: Namespace) -> None:
     print_metrics(metrics | {"trials": len(scores)}, skipped, arguments.json)
     if arguments.calibrate:
         if threshold is None:
-            raise UserError("No threshold was stored: it takes trials among speakers that the model has not heard.")
+            raise UserError(
+                "No threshold was stored: it takes trials among named speakers that the model has not heard. "
+                "If you know that these are other people, add --new_speakers."
+            )
         folder = find_model(arguments.model)
         storage.write_text(folder / CONFIG, json.dumps(read_config(folder) | {"threshold": threshold}, indent=1))
         print(f"Stored the threshold in {folder / CONFIG}.", file=sys.stderr)

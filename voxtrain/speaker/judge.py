@@ -1,5 +1,6 @@
 """From a corpus's embeddings to scored trials and a threshold."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from voxtrain.data.audio import Clip
-from voxtrain.data.corpus import Corpus, Listing
+from voxtrain.data.corpus import Corpus, Lane
 from voxtrain.data.crops import require_speaker
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream, in_one_pass
@@ -30,9 +31,12 @@ class Scored:
         assert self.trials.same is not None
         return ErrorCurve.of(self.scores if scores is None else scores, self.trials.same)
 
-    def threshold(self, heard: Collection[str]) -> float | None:
-        """The equal-error threshold among speakers that the model never heard, if there are enough of them."""
-        unseen = np.array([speaker not in heard for speaker in self.speakers])
+    def threshold(self, heard: Collection[str] | None) -> float | None:
+        """The equal-error threshold among speakers that the model never heard, if there are enough of them.
+
+        A clip with no speaker's name might be anyone's. With `heard` None, the user vouches for all.
+        """
+        unseen = np.array([heard is None or (name is not None and name not in heard) for name in self.speakers])
         fair = unseen[self.trials.pairs].all(1)
         assert self.trials.same is not None
         same = self.trials.same[fair]
@@ -53,10 +57,13 @@ class Judge:
         same = self.listed[1].same
         if needs_answers and (same is None or same.all() or not same.any()):
             raise UserError(f"An error rate needs both same-speaker and different-speaker answers in {trials}.")
-        if isinstance(corpus, Listing):  # other corpora show their paths only with their audio
-            rows = list(corpus.labels())
-            groups = locate(self.listed[0], ((row.id, str(row.audio)) for row in rows), corpus.root, corpus.name)
-            self.wanted = {rows[index].id for group in groups for index in group}
+        # Look for the clips now, so that a missing one does not wait for the first evaluation.
+        rows = (row for block in corpus.blocks(Lane(), np.random.default_rng(0)) for row in block() if not row.problem)
+        clips = [(row.id, row.audio if isinstance(row.audio, str) else "") for row in rows]
+        found = [clips[at] for group in locate(self.listed[0], clips, corpus.root, corpus.name) for at in group]
+        self.wanted = {identifier for identifier, _ in found}
+        if gone := [path for _, path in found if path and "://" not in path and not os.path.exists(path)]:
+            raise UserError(f"{trials} needs {gone[0]}, which is missing.")
 
     def stream(self, sample_rate: int) -> Stream:
         def check(clip: Clip) -> None:
@@ -81,4 +88,5 @@ class Judge:
                 "across recordings" if across else "that may share a recording, which flatters the error rate"
             )
         scores = cosine_scores(embeddings, trials.pairs)
-        return Scored(names, speakers, embeddings, trials, scores, f"{len(scores):,} trials {note}")
+        targets = "" if trials.same is None else f" ({trials.same.sum():,} same-speaker)"
+        return Scored(names, speakers, embeddings, trials, scores, f"{len(scores):,} trials{targets} {note}")

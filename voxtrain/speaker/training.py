@@ -124,6 +124,8 @@ class Assessment:
         scored = self.judges[name].score(results)
         _say_once(f"{name}: {scored.note}.")
         curve, threshold = scored.curve(), scored.threshold(self.verifier.heard)
+        if threshold is None:
+            _say_once(f"{name} sets no threshold: that takes trials among named speakers who are not in training.")
         figures = {
             "scores": pictures.score_histograms(scored, curve.equal_error()[1]),
             "det": pictures.det_curve(curve),

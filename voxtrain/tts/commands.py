@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import soundfile
@@ -78,6 +79,9 @@ def evaluate(model: Voice, arguments: Namespace) -> None:
     if arguments.vocoder:
         model.use_vocoder(arguments.vocoder)
     examiner, skipped = Examiner(model, arguments.recognizer), list[Skip]()
-    batches = one_pass(examiner.stream(named_corpus(arguments.data, arguments)), arguments.max_unusable_share, skipped)
+    stream = examiner.stream(
+        named_corpus(arguments.data, arguments), arguments.speaker, partial(print, file=sys.stderr)
+    )
+    batches = one_pass(stream, arguments.max_unusable_share, skipped)
     results = [result for batch in batches for result in examiner.predict(batch.to(model.device))]
     print_metrics(examiner.metrics(results) | {"utterances": len(results)}, skipped, arguments.json)

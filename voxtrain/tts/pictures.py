@@ -36,8 +36,8 @@ def draw(voice: Voice, batch: Batch) -> dict[str, Figure]:
     tokens, alignment = voice.alphabet.decode(batch.clips[0].tokens[1:]), Figure((10, 8), layout="constrained")
     paths = {"posterior, given the audio": posterior, "prior, given the text": prior}
     for axes, (title, distribution) in zip(alignment.subplots(1, 2, sharey=True), paths.items(), strict=True):
-        extent, chances = (0, count * step, -0.5, len(tokens) - 0.5), distribution.marginals[0, :count, : len(tokens)]
-        image = axes.imshow(chances.T.cpu(), origin="lower", aspect="auto", extent=extent, vmin=0, vmax=1, cmap="Blues")
+        area, chances = (0, count * step, -0.5, len(tokens) - 0.5), distribution.marginals[0, :count, : len(tokens)]
+        image = axes.imshow(chances.T.cpu(), origin="lower", aspect="auto", extent=area, vmin=0, vmax=1, cmap="Blues")
         axes.set(title=title, xlabel="seconds")
         if len(tokens) <= MOST_LABELS:
             axes.set_yticks(range(len(tokens)), tokens, fontsize=7, parse_math=False)

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from voxtrain.data.audio import Clip
 from voxtrain.data.batching import Batch
 from voxtrain.data.corpus import Corpus
 from voxtrain.data.errors import UnusableRow, UserError
-from voxtrain.data.rows import Row
 from voxtrain.data.spoken import spell_out
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.symbols import read
@@ -75,10 +73,19 @@ class Examiner:
     def __init__(self, voice: Voice, recognizer: str | None) -> None:
         self.voice, self.listen = voice, open_listener(recognizer) if recognizer else None
 
-    def stream(self, corpus: Corpus, speaker_of: Callable[[Row], str | None] = lambda row: row.speaker) -> Stream:
+    def stream(self, corpus: Corpus, label: str | None, report: Callable[[str], None]) -> Stream:
+        """`label` may be a speaker, for rows that name none, or the corpus in speakers' names like `CORPUS/ID`."""
         voice, numbers = self.voice, {name: number for number, name in enumerate(self.voice.speakers)}
-        # A row with no speaker is the default one's. One whose speaker the model never heard gets the mean voice.
-        targets = Targets(voice, lambda row: numbers.get(speaker_of(row) or voice.default_speaker, -1), strict=False)
+        nameless = label if label in numbers else voice.default_speaker
+
+        def speaker(name: str | None) -> int:
+            return numbers[nameless] if name is None else numbers.get(f"{label}/{name}", numbers.get(name, -1))
+
+        if len(numbers) > 1 and not corpus.survey.speakers:
+            report(f"{corpus.name} names no speakers, so it is spoken as '{nameless}'.")
+        if strangers := sum(speaker(name) < 0 for name in corpus.survey.speakers):
+            report(f"{strangers} speaker(s) of {corpus.name} are not the model's, and get the mean of its voices.")
+        targets = Targets(voice, lambda row: speaker(row.speaker), strict=False)
 
         def prepare(clip: Clip, rng: np.random.Generator) -> Clip:
             self._reference(clip := targets(clip, rng))
@@ -86,7 +93,7 @@ class Examiner:
 
         texts = (read(row.text or "", voice.alphabet.config) for row in corpus.labels())
         if lost := sorted({symbol for reading in texts for symbol in voice.alphabet.encode(reading)[1]}):
-            warnings.warn(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.", stacklevel=2)
+            report(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.")
         stream = in_one_pass(corpus, voice.sample_rate, lambda clip: None)
         stream.prepare = prepare
         return stream

@@ -19,13 +19,15 @@ from voxtrain.processes import on_main, say
 from voxtrain.tts.voice import Voice
 
 STATISTICS_BATCHES = 16
+NAMELESS = {"train", "training", "metadata", "manifest", "data"}  # such a corpus goes by its parent folder
 
 
 class SpeakerNames:
     """A row with no speaker is named after its corpus. An id in two corpora gets its corpus's name in front."""
 
     def __init__(self, corpora: Sequence[Corpus], shared_ids: bool) -> None:
-        stems = [Path(corpus.name).absolute().stem for corpus in corpora]
+        paths = [Path(corpus.name).absolute() for corpus in corpora]
+        stems = [path.parent.name if path.stem.lower() in NAMELESS else path.stem for path in paths]
         labels = [stem if stems.count(stem) == 1 else f"{stem}{n}" for n, stem in enumerate(stems, 1)]
         homes = Counter(name for corpus in corpora for name in corpus.survey.speakers)
         self.names: dict[tuple[int, str | None], str] = {}
@@ -36,7 +38,7 @@ class SpeakerNames:
                 self.rows[self.names[index, name]] += rows
             # Beside named speakers, a lone row without one is a slip. It gets the mean voice, not one of its own.
             if not corpus.survey.speakers:
-                self.names[index, None] = "default" if shared_ids or len(corpora) == 1 else label
+                self.names[index, None] = labels[0] if shared_ids else label
                 self.rows[self.names[index, None]] += corpus.survey.rows
 
     def of(self, row: Row) -> str | None:
