@@ -16,7 +16,7 @@ from voxtrain.models.tdnn import Ecapa, XVector
 Encoder = Literal["ecapa_small", "ecapa512", "ecapa1024", "resnet34", "xvector", "raw_gru"]
 # Each encoder's usual channels and embedding size.
 WIDTHS: dict[Encoder, tuple[int, int]] = {
-    "ecapa_small": (192, 192),
+    "ecapa_small": (160, 256),
     "ecapa512": (512, 192),
     "ecapa1024": (1024, 192),
     "resnet34": (32, 256),

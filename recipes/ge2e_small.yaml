@@ -1,16 +1,21 @@
+# GE2E on a small ECAPA-TDNN, for a few hundred speakers on two CPU cores. Give --noise_data and --rir_data.
 encoder: ecapa_small
-features: {normalize: level}
-optim: muon
-max_steps: 1500
-learning_rate: 5.0e-3
-warmup_steps: 0.05
-weight_decay: 0.1
-speakers_per_batch: 32
+max_steps: 3000
+speakers_per_batch: 64
 utterances_per_speaker: 2
-min_crop_seconds: 1.5
-max_crop_seconds: 1.5
-speeds: [0.8, 0.9, 1.0, 1.1, 1.2]
+min_crop_seconds: 0.75
+max_crop_seconds: 0.75
 shuffle_window: 4096
+features: {normalize: level, window_ms: 32}
+speeds: [0.9, 1.0, 1.1]
+noise: {share: 0.9}
+masks: {bands: 2, band_width: 10, spans: 0, colour: 0.25}
+optim: muon
+learning_rate: 5.0e-3
+lr_scheduler_type: linear
+warmup_steps: 0.03
+weight_decay: 0.2
+average_share: 0.1
 audio_cache_gb: 4
 eval_steps: 1000
 save_steps: 1000

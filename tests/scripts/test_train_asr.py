@@ -27,7 +27,20 @@ def trained(speech, tmp_path_factory):
         "NETRC": str(folder / "none"),
         "WANDB_BASE_URL": "http://127.0.0.1:9",
     }
-    launch("train_asr.py", *data, *flags, "--cpu_threads", 1, env=env)
+    launch(
+        "train_asr.py",
+        *data,
+        *flags,
+        "--speeds",
+        1,
+        "--masks.bands",
+        0,
+        "--masks.spans",
+        0,
+        "--cpu_threads",
+        1,
+        env=env,
+    )
     return folder / "run"
 
 

@@ -71,7 +71,7 @@ def test_evaluate_agrees_with_training_and_verify_uses_its_threshold(trained, sp
 
 def test_embed_and_score_agree_with_the_api(trained, speech, clips, tmp_path):
     vectors = voxtrain.load(trained / "model").embed(clips[:3])
-    assert (vectors.shape, vectors.dtype) == ((3, 192), np.float32)
+    assert (vectors.shape, vectors.dtype) == ((3, 256), np.float32)
     cli("embed", trained / "model", *clips[:3], "--output", tmp_path / "e.npz")
     assert np.load(tmp_path / "e.npz")["embeddings"] == pytest.approx(vectors, abs=1e-5)
     (tmp_path / "t.txt").write_text(f"{clips[0]} {clips[1]}\n{clips[2]} {clips[0]}\n")
