@@ -10,7 +10,8 @@ warmup_steps: 0.03
 weight_decay: 0.3
 average_share: 0.2
 speeds: [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
-masks: {bands: 2, band_width: 10, spans: 8, span_width: 8, span_share: 0.08}
+features: {normalize: level, window_ms: 25}
+masks: {bands: 2, band_width: 10, spans: 10, span_width: 8, span_share: 0.07, colour: 0.6}
 audio_cache_gb: 4
 eval_steps: 1000
 save_steps: 1000
