@@ -22,6 +22,9 @@ class RawGru(nn.Module):
             if name.endswith("weight"):  # with no normalisation between them, the default would fade the signal away
                 nn.init.kaiming_normal_(weight)
         self.gru = nn.GRU(channels, channels * 3 // 2, 3, batch_first=True, dropout=0.3, bidirectional=True)
+        for name, bias in self.gru.named_parameters():
+            if name.startswith("bias_hh"):  # update gates start with long memories, so the final states sum up the clip
+                nn.init.uniform_(bias.detach().chunk(3)[1], 0, 4)
         self.project = nn.Linear(2 * self.gru.hidden_size, size)
 
     def forward(self, audio: Tensor, lengths: Tensor | None) -> Tensor:
