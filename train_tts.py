@@ -26,7 +26,7 @@ from voxtrain.script import run
 from voxtrain.settings import Settings
 from voxtrain.task import Evaluation, Report, Sound, Task
 from voxtrain.tts.scoring import Examiner
-from voxtrain.tts.start import SpeakerNames, grown, measure_mels, open_voice
+from voxtrain.tts.start import SpeakerNames, grown, open_voice, start_from_data
 from voxtrain.tts.targets import Targets, text_inputs
 from voxtrain.tts.voice import Voice
 
@@ -51,6 +51,7 @@ class TtsSettings(Settings):
     features: MelConfig = field(default_factory=MelConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     text: TextConfig = field(default_factory=TextConfig)
+    num_train_epochs: float = 6.0
     batch_seconds: float = 40.0
     kl_weight: float = 1.0
     kl_warmup: float = 0.1
@@ -103,7 +104,7 @@ def main(settings: TtsSettings) -> None:
     stream = training_stream(settings, corpora, targets, lambda clips, _: by_seconds(clips, settings.batch_seconds))
 
     if not settings.init_from:
-        measure_mels(voice.model, stream)
+        start_from_data(voice.model, stream)
     model = copy.deepcopy(voice.model).to(accelerator.device)
     model, optimizer = accelerator.prepare(model, make_optimizer(model, settings))
 

@@ -5,6 +5,7 @@ under its token's Gaussian, which alone would make it exact, and a learned convo
 their KL has a closed form. Mels are standardised inside, and raw log10 outside.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,15 +13,18 @@ import torch
 import torch.distributed as distributed
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchaudio.functional import create_dct
 
 from voxtrain.models.blocks import Kind, PostNet, Stack
-from voxtrain.models.layers import Conv, frame_mask, masked
+from voxtrain.models.layers import Conv, frame_mask, masked, moments
 from voxtrain.models.mels import MelConfig, Mels
 from voxtrain.models.paths import Paths
 
 Estimator = Literal["marginals", "reinforce"]
 STRESSES = 3  # a token is `symbol * STRESSES + stress`
 QUIETEST = -5.0  # log10; digital silence would otherwise be a far outlier
+CEPSTRA = 16  # that the tokens' Gaussians are over
+FLAT_START_ROUNDS, FLAT_START_SLACK = 16, 500
 BASELINE_MEMORY = 0.95
 REINFORCE_WEIGHT = 0.002  # at 1, its noise drowns every other gradient, and the voice never learns to speak
 
@@ -51,7 +55,7 @@ class NetworkConfig:
     decoder_dropout: float = 0.0
     postnet_width: int = 96
     postnet_layers: int = 2
-    sharpness: float = 0.2
+    sharpness: float = 1.0
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Text(NamedTuple):
     """What the encoder makes of a batch of tokens."""
 
     hidden: Tensor  # [B, N, C]
+    means: Tensor  # [B, N, CEPSTRA] of the tokens' Gaussians
     counts: Tensor  # [B]
     log_durations: Tensor  # [B, N] in frames: the mean of a log-normal
     log_spreads: Tensor  # [B, N] and the log of its deviation
@@ -78,6 +83,7 @@ class Text(NamedTuple):
 
 
 class BdpVae(nn.Module):
+    cosines: Tensor
     mel_mean: Tensor
     mel_spread: Tensor
     baseline: Tensor
@@ -87,6 +93,8 @@ class BdpVae(nn.Module):
         self.config, net, mels = config, config.network, config.features.mels
         self.mels = Mels(config.features)
         self.symbols, self.stresses = nn.Embedding(config.symbols, net.width), nn.Embedding(STRESSES, net.width)
+        # A plain table: a mean that knew its neighbours could stand in for them, and the alignment would drift.
+        self.means = nn.Embedding(config.symbols, min(CEPSTRA, mels))
         self.speakers = nn.Embedding(config.speakers, net.width)
         self.encoder = Stack(net.blocks, net.encoder_layers, net.width, net.kernel, net.encoder_dropout)
         self.timing = Stack("convolution", 1, net.width, 5, net.encoder_dropout)
@@ -94,11 +102,14 @@ class BdpVae(nn.Module):
         self.position = nn.Linear(4, net.width)
         self.decoder = Stack(net.blocks, net.decoder_layers, net.width, net.kernel, net.decoder_dropout)
         self.postnet = PostNet(mels, net.postnet_width, net.postnet_layers)
-        outputs = {"means": mels, "matches": mels // 2, "timing": 4, "mels": mels}
+        outputs = {"matches": mels // 2, "timing": 4, "mels": mels}
         self.head = nn.ModuleDict({name: nn.Linear(net.width, size) for name, size in outputs.items()})
-        # All tokens start alike, so the first alignments come from the prior and not from noise.
-        for parameter in [*self.head.parameters(), self.speakers.weight, self.stresses.weight]:
+        # So that the first alignments come from the Gaussians and an even prior, and not from noise.
+        for parameter in [*self.head.parameters(), self.means.weight, self.stresses.weight]:
             nn.init.zeros_(parameter)
+        # Speakers start far apart, so the layers above can tell them apart long before each has had many updates.
+        self.speakers.weight.data -= self.speakers.weight.data.mean(0)
+        self.register_buffer("cosines", create_dct(min(CEPSTRA, mels), mels, "ortho"), False)
         self.register_buffer("mel_mean", torch.zeros(mels))
         self.register_buffer("mel_spread", torch.ones(()))
         self.register_buffer("baseline", torch.zeros(2))  # REINFORCE's: a fading sum of errors, and of frames
@@ -123,16 +134,62 @@ class BdpVae(nn.Module):
         durations, spreads, slack = durations + 1.5, spreads - 1, slack + 4
         # A sum of medians falls short of the total, so the length has a correction of its own.
         total = masked(durations.detach().exp()[..., None], mask).sum((1, 2))
-        return Text(hidden, counts, durations, spreads, slack, total.log() + stretch.sum(1) / counts)
+        return Text(
+            hidden,
+            self.means(tokens // STRESSES),
+            counts,
+            durations,
+            spreads,
+            slack,
+            total.log() + stretch.sum(1) / counts,
+        )
+
+    def _cepstra(self, mels: Tensor, frames: Tensor) -> Tensor:
+        """What the Gaussians are over. In mels, loudness would be all that they saw.
+
+        Standardising within the clip takes out most of the speaker and the microphone.
+        """
+        mean, variance = moments(cepstra := mels @ self.cosines, frame_mask(frames, mels.shape[1]))
+        return (cepstra - mean) * (variance + 1e-3).rsqrt()
+
+    def _likelihood(self, cepstra: Tensor, means: Tensor) -> Tensor:
+        alpha, norms = (
+            self.config.network.sharpness,
+            cepstra.square().sum(-1)[:, :, None] + means.square().sum(-1)[:, None],
+        )
+        return torch.baddbmm(norms, cepstra, means.mT, beta=-alpha / 2, alpha=alpha)
+
+    @torch.no_grad()
+    def flat_start(self, clips: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """Set the mel statistics, and fit the Gaussians by EM, from some clips' raw `[T, mels]` and tokens `[N]`.
+
+        Learning the Gaussians by gradient from nothing is too slow: on long clips, the alignment collapses first.
+        """
+        every = torch.cat([mels for mels, _ in clips]).clamp_min(QUIETEST)
+        self.mel_mean, self.mel_spread = every.mean(0), (every - every.mean(0)).std().clamp_min(0.1)
+        prepared = []
+        for mels, tokens in clips:
+            frames, counts = torch.tensor([len(mels)]), torch.tensor([len(tokens)])
+            prior = -_distances(torch.ones(1, len(tokens)), frames, len(mels)) / FLAT_START_SLACK
+            prepared.append(
+                (self._cepstra(mels.clamp_min(QUIETEST)[None], frames), tokens // STRESSES, prior, frames, counts)
+            )
+        for _ in range(FLAT_START_ROUNDS):
+            sums, visits = torch.zeros_like(self.means.weight), torch.ones(self.config.symbols)
+            for cepstra, symbols, prior, frames, counts in prepared:
+                weights = prior + self._likelihood(cepstra, self.means(symbols[None]))
+                marginals = Paths(weights, frames, counts).marginals[0]
+                sums.index_add_(0, symbols, marginals.T @ cepstra[0])
+                visits.index_add_(0, symbols, marginals.sum(0))
+            self.means.weight.copy_(sums / visits[:, None])
 
     def posterior(self, text: Text, mels: Tensor, frames: Tensor) -> tuple[Paths, Paths, Tensor]:
         """The posterior, the prior, and each frame's weighted log-likelihood under each token `[B, T, N]`."""
         alpha, mask = self.config.network.sharpness, frame_mask(frames, mels.shape[1])
         queries = self.listen[1](masked(self.listen[0](mels).relu(), mask)).float()
-        means, keys = (self.head[name](text.hidden).float() for name in ("means", "matches"))
+        keys = self.head["matches"](text.hidden).float()
         with torch.autocast(mels.device.type, enabled=False):
-            norms = mels.square().sum(-1)[:, :, None] + means.square().sum(-1)[:, None]
-            likelihood = torch.baddbmm(norms, mels, means.mT, beta=-alpha / 2, alpha=alpha)
+            likelihood = self._likelihood(self._cepstra(mels, frames), text.means)
             prior = -_distances(text.log_durations.detach().exp() * text.mask, frames, mels.shape[1])
             prior = prior * (-text.log_slack).exp()[:, None]
             weights = torch.baddbmm(prior + likelihood, queries, keys.mT, alpha=alpha / keys.shape[-1])

@@ -64,7 +64,7 @@ class _CpuDepthwise(torch.autograd.Function):
         _, dweight, _ = torch.ops.aten.convolution_backward(
             _tall(grad), _tall(x), weight.unsqueeze(3), None, *geometry, (False, True, False)
         )
-        return _frames(dx), dweight.squeeze(3)
+        return _frames(dx), dweight.flatten().view_as(weight)
 
 
 def _cpu_depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:

@@ -78,6 +78,20 @@ def test_the_loss_is_its_terms_and_reaches_every_weight(estimator, dtype):
     assert [name for name, p in model.named_parameters() if not (p.grad.isfinite().all() and p.grad.any())] == []
 
 
+def test_the_flat_start_alone_finds_the_boundaries_of_long_clips():
+    model, sounds, clips, truths = BdpVae(tiny().config).eval(), torch.randn(5, 80), [], []
+    for _ in range(20):
+        symbols, durations = torch.randint(1, 5, (100,)).cumsum(0) % 5, torch.randint(2, 10, (100,))
+        mels = sounds[symbols].repeat_interleave(durations, 0)
+        clips.append((0.3 * (mels + torch.randn_like(mels) + 3 * torch.randn(80)), 3 * symbols))
+        truths.append(durations)
+    model.flat_start(clips)
+    mels, tokens = clips[0]
+    text = model.encode(tokens[None], torch.tensor([100]), torch.tensor([0]))
+    best = model.posterior(text, (mels[None] - model.mel_mean) / model.mel_spread, torch.tensor([len(mels)]))[0].best()
+    assert ((best[0].sum(0).cumsum(0) - truths[0].cumsum(0)).abs() <= 1).float().mean() > 0.9
+
+
 def test_the_baseline_remembers_earlier_batches_and_not_this_one():
     model, frames = tiny(), torch.tensor([10])
     means = [model._mean_error(torch.tensor([error]), frames).item() for error in (10.0, 30.0, 1000.0)]

@@ -149,6 +149,7 @@ needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton comes 
 
 @needs_triton
 def test_the_triton_kernels_match_in_the_interpreter():
+    pytest.importorskip("triton", "3.7", "older interpreters fail on NumPy 2.4")
     assert run([sys.executable, __file__], env={"TRITON_INTERPRET": "1"}).stdout == "equal\n"
 
 

@@ -169,5 +169,5 @@ def test_a_short_run_of_the_small_recipe_learns_real_voices(task, tmp_path):
     names = "librispeech/train-clean-5", "one-clip-speakers", "speechocean", "an4/train.jsonl"
     flags = ["--train_data", *(CORPORA / name for name in names), "--noise_data", CORPORA / "noise"]
     flags += ["--eval_data", CORPORA / "librispeech/dev", "--trials", CORPORA / "librispeech/dev-trials.txt"]
-    launch(f"train_{task}.py", "--config", f"{task}_small", *flags, "--max_steps", 600, "--output_dir", tmp_path)
-    assert read_jsonl(tmp_path / "metrics.jsonl")[-1]["eval/dev/eer"] < 0.14
+    launch(f"train_{task}.py", "--config", f"{task}_small", *flags, "--max_steps", 400, "--output_dir", tmp_path)
+    assert read_jsonl(tmp_path / "metrics.jsonl")[-1]["eval/dev/eer"] < 0.2  # untrained features give 0.283

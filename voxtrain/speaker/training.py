@@ -42,6 +42,7 @@ class EmbedderSettings(Settings):
     """
 
     features: FeatureConfig = field(default_factory=lambda: FeatureConfig(mels=80, window_ms=25, normalize="mean"))
+    num_train_epochs: float = 10.0
     encoder: Encoder = "ecapa_small"
     channels: int | None = None
     embedding_size: int | None = None

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -16,9 +15,10 @@ from voxtrain.data.stream import Stream
 from voxtrain.inference import open_model
 from voxtrain.models.bdp_vae import BdpVae
 from voxtrain.processes import on_main, say
+from voxtrain.tts.targets import text_inputs
 from voxtrain.tts.voice import Voice
 
-STATISTICS_BATCHES = 16
+FLAT_START_SECONDS = 1200
 NAMELESS = {"train", "training", "metadata", "manifest", "data"}  # such a corpus goes by its parent folder
 
 
@@ -55,7 +55,7 @@ def open_voice(name: str) -> Voice:
 def grown(old: BdpVae, symbols: int, speakers: int) -> BdpVae:
     """`old` with longer tables. New symbols and speakers start at the mean of the known ones."""
     model, weights = BdpVae(replace(old.config, symbols=symbols, speakers=speakers)), old.state_dict()
-    for name, rows in ("symbols.weight", symbols), ("speakers.weight", speakers):
+    for name, rows in ("symbols.weight", symbols), ("means.weight", symbols), ("speakers.weight", speakers):
         table = weights[name]
         weights[name] = torch.cat([table, table.mean(0).expand(rows - len(table), -1)])
     model.load_state_dict(weights)
@@ -63,17 +63,20 @@ def grown(old: BdpVae, symbols: int, speakers: int) -> BdpVae:
     return model
 
 
-def measure_mels(model: BdpVae, stream: Stream) -> None:
-    """Set the model's mel statistics from the stream's first batches. One process measures, and all get its result."""
+def start_from_data(model: BdpVae, stream: Stream) -> None:
+    """Flat-start the model on the stream's first clips. One process does it, and all get its result."""
 
-    def measure() -> tuple[torch.Tensor, torch.Tensor]:
-        batches = (batch for batch, _, _ in Feed(stream).deliveries(once=True) if batch.clips)
-        frames = [
-            clip[:length]
-            for batch in islice(batches, STATISTICS_BATCHES)
-            for clip, length in zip(*model.standard_mels(batch.audio, batch.lengths), strict=True)
-        ]
-        mels = torch.cat(frames) if frames else torch.zeros(2, len(model.mel_mean))  # the loop will say why
-        return mels.mean(0), (mels - mels.mean(0)).std().clamp_min(0.1)
+    def fit() -> dict[str, torch.Tensor]:
+        clips, seconds = [], 0.0
+        for batch, _, _ in Feed(stream).deliveries(once=True):
+            if batch.clips:
+                mels, frames = model.mels(batch.audio, batch.lengths)
+                tokens, counts, _ = text_inputs(batch)
+                clips += [(mels[at, : frames[at]], tokens[at, : counts[at]]) for at in range(len(mels))]
+            if (seconds := seconds + batch.seconds) >= FLAT_START_SECONDS:
+                break
+        if clips:  # otherwise the loop will say why there are none
+            model.flat_start(clips)
+        return {"mel_mean": model.mel_mean, "mel_spread": model.mel_spread, "means.weight": model.means.weight.data}
 
-    model.mel_mean, model.mel_spread = on_main(measure)
+    model.load_state_dict(on_main(fit), strict=False)
