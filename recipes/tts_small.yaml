@@ -1,7 +1,7 @@
 # A convolutional voice for an hour or so of one speaker, on two CPU cores.
 network: {blocks: convolution, width: 192, encoder_layers: 3, decoder_layers: 5}
 optim: muon
-max_steps: 4000
+max_steps: 2000
 batch_seconds: 40
 learning_rate: 3.0e-3
 lr_scheduler_type: linear
