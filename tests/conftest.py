@@ -1,7 +1,7 @@
 import os
 import tempfile
 
-# Before any library reads them: no test may reach a server that it did not start, or touch the user's caches.
+# Before any library reads them: no test may reach a server that it did not start, or use the user's Hub or W&B.
 _home = os.environ.setdefault("VOXTRAIN_TEST_HOME", tempfile.mkdtemp(prefix="voxtrain-tests-"))
 os.environ.update(
     WANDB_MODE="offline",

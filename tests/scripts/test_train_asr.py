@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import soxr
 
 import voxtrain
 from tests.helpers import CORPORA, cli, launch, needs_recordings, read_jsonl, run, tone, wandb_history, write_jsonl
+from tests.hub import serve
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +94,13 @@ def test_transcribe_carries_on_past_a_bad_file_and_ends_non_zero(trained, speech
     done = cli("transcribe", trained / "model", "gone.wav", row["audio_filepath"], "--json", ok=False)
     assert json.loads(done.stdout) == [{"path": row["audio_filepath"], "text": row["text"]}]
     assert "gone.wav" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_model_opens_by_its_hub_id(trained, speech, tmp_path):
+    shutil.copytree(trained / "model", tmp_path / "me/asr")
+    row = read_jsonl(speech / "train.jsonl")[0]
+    with serve(tmp_path) as env:
+        assert cli("transcribe", "me/asr", row["audio_filepath"], env=env).stdout == row["text"] + "\n"
 
 
 def test_inference_imports_no_training_library(trained, speech):
