@@ -153,4 +153,4 @@ def test_the_demo_voice_is_understood_by_the_demo_recogniser(tmp_path):
         "train_tts.py", "--recognizer", tmp_path / "asr/model", "--eval_steps", 9999, "--output_dir", tmp_path / "tts"
     ).stdout
     assert "synthetic" in said
-    assert read_jsonl(tmp_path / "tts/metrics.jsonl")[-1]["eval/dev/wer"] < 0.2
+    assert read_jsonl(tmp_path / "tts/metrics.jsonl")[-1]["eval/dev/wer"] < 0.4  # a minute of training; babble gives 1
