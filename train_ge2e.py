@@ -28,7 +28,6 @@ from voxtrain.script import run
 from voxtrain.speaker.judge import Scored
 from voxtrain.speaker.surroundings import load_surroundings
 from voxtrain.speaker.training import Assessment, EmbedderSettings, starting_model
-from voxtrain.task import Task
 
 LOSS_CLIPPING = 0.5  # w and b are clipped apart from the encoder, at this share of --max_grad_norm
 
@@ -118,18 +117,7 @@ def main(settings: Ge2eSettings) -> None:
 
     validation = partial(held_out_loss, plain.loss, settings.utterances_per_speaker)
     assessment = Assessment(settings, corpora, replace(start, model=plain.embedder), validation)
-    task = Task(
-        stream=stream,
-        loss=loss,
-        count=lambda batch: len(batch.clips),
-        plain_model=plain,
-        evaluation=assessment.evaluation,
-        export=assessment.files,
-        identity=assessment.identity,
-        pictures=lambda: assessment.attention(stream),
-        next_steps=assessment.next_steps,
-    )
-    train(accelerator, settings, model, optimizer, task)
+    train(accelerator, settings, model, optimizer, assessment.task(stream, loss, plain))
 
 
 if __name__ == "__main__":

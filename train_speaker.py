@@ -28,7 +28,6 @@ from voxtrain.script import run
 from voxtrain.speaker.classifier import Classes
 from voxtrain.speaker.surroundings import load_surroundings
 from voxtrain.speaker.training import Assessment, EmbedderSettings, starting_model
-from voxtrain.task import Task
 
 
 @dataclass
@@ -108,16 +107,11 @@ def main(settings: SpeakerSettings) -> None:
         return {"class_weights": class_cosines(weights), **assessment.attention(stream)}
 
     assessment = Assessment(settings, corpora, replace(start, model=plain.embedder))
-    task = Task(
-        stream=stream,
-        loss=loss,
-        count=lambda batch: len(batch.clips),
-        plain_model=plain,
-        evaluation=assessment.evaluation,
+    task = replace(
+        assessment.task(stream, loss, plain),
         export=lambda metrics: assessment.files(metrics) | classes.files(plain.head.weight),
         identity=assessment.identity | {"--speeds": settings.speeds, "--loss.sub_centres": settings.loss.sub_centres},
         pictures=pictures,
-        next_steps=assessment.next_steps,
     )
     train(accelerator, settings, model, optimizer, task)
 

@@ -16,17 +16,19 @@ from torch import Tensor
 from voxtrain.corpora import Corpora, example_data, first_batch, open_corpora, training_stream
 from voxtrain.data.batching import Batch, by_seconds
 from voxtrain.data.errors import UserError
+from voxtrain.data.rows import LONGEST_TEXT
 from voxtrain.data.symbols import Alphabet, TextConfig
+from voxtrain.inference import open_model
 from voxtrain.loop import train
 from voxtrain.models.bdp_vae import BdpVae, Estimator, NetworkConfig, VaeConfig
 from voxtrain.models.mels import MelConfig
-from voxtrain.optimization import make_optimizer
+from voxtrain.optimization import make_optimizer, rise
 from voxtrain.processes import make_accelerator, say
 from voxtrain.script import run
 from voxtrain.settings import Settings
 from voxtrain.task import Evaluation, Report, Sound, Task
 from voxtrain.tts.scoring import Examiner
-from voxtrain.tts.start import SpeakerNames, grown, open_voice, start_from_data
+from voxtrain.tts.start import SpeakerNames, grown, start_from_data
 from voxtrain.tts.targets import Targets, text_inputs
 from voxtrain.tts.voice import Voice
 
@@ -77,12 +79,12 @@ class TtsSettings(Settings):
 
 def starting_voice(settings: TtsSettings, corpora: Corpora, names: SpeakerNames) -> Voice:
     """A new voice, or that of `--init_from`, whose architecture then goes into `settings`."""
-    old = open_voice(settings.init_from) if settings.init_from else None
+    old = open_model(settings.init_from, "cpu", "tts") if settings.init_from else None
     if old:
         settings.features, settings.network = old.model.config.features, old.model.config.network
         settings.text = old.alphabet.config
         say(f"Starting from {settings.init_from}, with its features, network and text settings.")
-    texts = (row.text or "" for corpus in corpora.train for row in corpus.labels())
+    texts = (text for corpus in corpora.train for text in corpus.texts() if len(text) <= LONGEST_TEXT)
     alphabet = (old.alphabet if old else Alphabet([], settings.text)).extended(texts)
     speakers = list(dict.fromkeys([*(old.speakers if old else []), *sorted(names.rows)]))
     sizes = len(alphabet.symbols), len(speakers)
@@ -109,8 +111,7 @@ def main(settings: TtsSettings) -> None:
     model, optimizer = accelerator.prepare(model, make_optimizer(model, settings))
 
     def loss(batch: Batch, progress: float) -> dict[str, Tensor]:
-        rise = min(1.0, progress / settings.kl_warmup) if settings.kl_warmup else 1.0
-        beta = torch.full((), settings.kl_weight * rise, device=accelerator.device)
+        beta = torch.full((), settings.kl_weight * rise(progress, settings.kl_warmup), device=accelerator.device)
         terms = model(batch.audio, batch.lengths, *text_inputs(batch), beta, settings.estimator)
         return terms | {"beta": beta * frames(batch)}
 

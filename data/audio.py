@@ -3,17 +3,22 @@
 import io
 import os
 import tempfile
+import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 import soundfile
 import soxr
 
+from voxtrain.data import remote
 from voxtrain.data.errors import UnusableRow, UserError
-from voxtrain.data.rows import Row
+from voxtrain.data.rows import REMOTE_BYTES, Row
 
+RATES = 1_000, 768_000  # Hz
+LONGEST_CACHED = 120  # seconds; of a longer recording, a crop reads only its part
 SLACK_SECONDS = 0.1  # by which headers of lossy formats, and rounded segment ends, may overstate a length
 
 
@@ -29,6 +34,7 @@ class Clip:
     speed: float = 1.0
     tokens: Sequence[int] = ()
     fill: int | None = None  # repeat or cut the audio to exactly this many samples
+    parts: int = 1  # into which its row was cut
 
     @property
     def seconds(self) -> float:
@@ -42,39 +48,76 @@ class Clip:
 
 
 @contextmanager
-def _opened(audio: str | bytes) -> Iterator[soundfile.SoundFile]:
+def _opened(audio: str | bytes) -> Iterator[Any]:
+    """A `soundfile.SoundFile`, or its like."""
+    name = "" if isinstance(audio, bytes) else remote.shown(audio)
+    with ExitStack() as stack:
+        source: Any = io.BytesIO(audio) if isinstance(audio, bytes) else audio
+        if remote.is_url(audio):
+            source = stack.enter_context(remote.opened(source))
+        elif name and not os.path.isfile(audio := _as_on_disk(source)):  # opening a pipe or a device could hang
+            raise UnusableRow(f"no such file: {name}")
+        elif name:
+            source = os.fsencode(audio)
+        try:
+            yield stack.enter_context(closing(_decoder(source, stack)))
+        except UserError:
+            raise
+        except Exception as error:  # the two decoders share no base class
+            detail = str(getattr(error, "error_string", error)).rstrip(".")
+            raise UnusableRow(f"unreadable audio: {detail}" + (f": {name}" if name else "")) from None
+
+
+def _as_on_disk(path: str) -> str:
+    """macOS writes an accent apart from its letter, so a list and a file name that look alike may differ."""
+    spellings = [] if path.isascii() else [path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+    return next(filter(os.path.isfile, spellings), path)
+
+
+def _decoder(source: bytes | IO[bytes], stack: ExitStack) -> Any:
+    """`source` is an encoded path, or an open file."""
+
+    def raw() -> IO[bytes]:
+        return stack.enter_context(open(source, "rb")) if isinstance(source, bytes) else source  # noqa: SIM115
+
     try:
-        with soundfile.SoundFile(io.BytesIO(audio) if isinstance(audio, bytes) else audio) as file:
-            yield file
-    except (soundfile.SoundFileError, TypeError, ValueError) as error:
-        detail = str(getattr(error, "error_string", error)).rstrip(".")
-        if isinstance(audio, bytes):
-            raise UnusableRow(f"unreadable audio: {detail}") from None
-        raise UnusableRow(
-            f"unreadable audio: {detail}: {audio}" if os.path.exists(audio) else f"no such file: {audio}"
-        ) from None
-
-
-def _fetch(url: str) -> bytes:
-    from datasets.utils.file_utils import xopen  # knows the Hub's URLs and the user's token
+        file, refusal = soundfile.SoundFile(source), None
+        if file.format != "MP3" or _states_length(raw()):
+            return file
+        file.close()
+    except soundfile.SoundFileError as error:
+        refusal = error
+    from voxtrain.data.containers import Container
 
     try:
-        with xopen(url, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        raise UnusableRow(f"no such file: {url}") from None
-    except (OSError, ValueError) as error:  # not the row's fault
-        raise UserError(f"Cannot fetch {url}: {error}") from None
+        return Container(raw())
+    except Exception as error:  # libsndfile's account of an unknown file is the plainer one
+        raise (refusal or error) from None
+
+
+def _states_length(mp3: IO[bytes]) -> bool:
+    """Without such a header, libsndfile guesses the length from the first frame, and drops whatever lies past that."""
+    was = mp3.tell()
+    mp3.seek(0)
+    tag = mp3.read(10)
+    mp3.seek(10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0)
+    start = mp3.read(64)
+    mp3.seek(was)
+    return b"Xing" in start or b"Info" in start
 
 
 def probe(row: Row, sample_rate: int) -> Clip:
     """Plan to read all of a row. The header gives the length, because listed durations are often wrong."""
     if row.problem:
         raise UnusableRow(row.problem)
-    if isinstance(row.audio, str) and row.audio.startswith("hf://"):
-        row.audio = _fetch(row.audio)
+    if isinstance(row.audio, str) and remote.is_url(row.audio):
+        row.audio = remote.fetch(row.audio, REMOTE_BYTES) or row.audio  # a larger file is read in ranges
     with _opened(row.audio) as file:
-        rate, total = file.samplerate, file.frames
+        rate, total, channels = file.samplerate, file.frames, file.channels
+    if (row.channel or 0) >= channels:
+        raise UnusableRow(f"no such channel: the file has {channels}")
+    if not RATES[0] <= rate <= RATES[1]:
+        raise UnusableRow(f"unusual sample rate: {rate} Hz, and the limits are {RATES[0]:,} and {RATES[1]:,}")
     if not 0 < total < 2**62:  # libsndfile answers "unknown" with the largest count
         raise UnusableRow("empty or truncated audio")
     end = total / rate if row.duration is None else row.start + row.duration
@@ -94,7 +137,8 @@ def decode(clip: Clip) -> np.ndarray:
         channels = file.read(clip.frames, dtype="float32", always_2d=True)
     if len(channels) < clip.frames - SLACK_SECONDS * clip.file_rate:
         raise UnusableRow(f"truncated audio: {len(channels) / clip.file_rate:g} s of {clip.seconds:g} s are there")
-    samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+    mixed = clip.row.channel is None and channels.shape[1] > 1
+    samples = channels.mean(axis=1) if mixed else np.ascontiguousarray(channels[:, clip.row.channel or 0])
     if not np.isfinite(samples).all():
         raise UnusableRow("NaN or infinite samples")
     return _fitted(samples, clip.frames)
@@ -138,6 +182,8 @@ class CachingDecoder(Decoder):
 
     def read(self, clip: Clip) -> np.ndarray:
         whole = self.probe(clip.row, clip.sample_rate)
+        if whole.seconds > LONGEST_CACHED:
+            return super().read(clip)
         skip, key = clip.first - whole.first, (clip.row.corpus, clip.row.where)
         if key in self.offsets:
             stored = os.pread(self.file.fileno(), 4 * clip.frames, self.offsets[key] + 4 * skip)

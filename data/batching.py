@@ -43,6 +43,7 @@ class Batch:
     lengths: Tensor  # [B] samples
     tokens: Tensor  # [B, L] each clip's targets, zero past their end
     skipped: list[Skip] = field(default_factory=list)  # rows found wanting on the way to this batch
+    unlabeled: "Batch | None" = None  # a batch of the task's second stream, if it has one
 
     @property
     def seconds(self) -> float:
@@ -50,7 +51,8 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         audio, lengths, tokens = (x.to(device, non_blocking=True) for x in (self.audio, self.lengths, self.tokens))
-        return replace(self, audio=audio, lengths=lengths, tokens=tokens)
+        unlabeled = self.unlabeled and self.unlabeled.to(device)
+        return replace(self, audio=audio, lengths=lengths, tokens=tokens, unlabeled=unlabeled)
 
     def pin_memory(self) -> "Batch":
         audio, lengths, tokens = (x.pin_memory() for x in (self.audio, self.lengths, self.tokens))

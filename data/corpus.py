@@ -14,13 +14,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, zip_longest
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
-from voxtrain.data.errors import UserError
+from voxtrain.data.errors import UnusableRow, UserError
+from voxtrain.data.remote import Patience, is_url, shown
 from voxtrain.data.rows import Row, row_from_record
 
 Block = Callable[[], Iterator[Row]]
@@ -46,11 +49,11 @@ class Survey:
         count, speakers, digest = 0, Counter[str](), hashlib.sha256()
         for row in rows:
             count += 1
-
             if row.speaker is not None:
                 speakers[row.speaker] += 1
-            path = os.path.normpath(row.audio.removeprefix(root)) if isinstance(row.audio, str) else None
-            digest.update(repr((row.id, path, row.text, row.speaker, row.start, row.duration)).encode())
+            path = os.path.normpath(shown(row.audio.removeprefix(root))) if isinstance(row.audio, str) else None
+            facts = row.id, path, row.text, row.speaker, row.start, row.duration
+            digest.update(repr(facts if row.channel is None else (*facts, row.channel)).encode())
         return cls(count, speakers, digest.hexdigest()[:16])
 
 
@@ -64,22 +67,45 @@ class Corpus(Protocol):
     def labels(self) -> Iterator[Row]:
         """Every row in its listed order, perhaps without its audio."""
 
+    def rows(self) -> Iterator[Row]:
+        """The same, with the audio."""
+
+    def texts(self) -> Iterator[str]:
+        """The transcripts alone."""
+
     def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
         """A lane's share of an epoch. All lanes must bring generators in the same state."""
 
 
-def _records(dataset: IterableDataset, name: str, batch: int) -> Iterator[dict[str, Any]]:
-    # As Arrow, audio stays undecoded. Any other format would want torchcodec and a system FFmpeg.
-    try:
-        for table in dataset.with_format("arrow").iter(batch):
-            yield from table.to_pylist()
-    except (OSError, ValueError, TypeError, pa.ArrowException) as error:
-        raise UserError(f"Cannot read {name}: {error}") from None
+def _records(dataset: IterableDataset, name: str, batch: int, far: bool = False) -> Iterator[dict[str, Any]]:
+    """Where a `far` dataset's connection fails, it is opened again and read on from the same row."""
+    done, patience = 0, Patience(name, exists=True)
+    while True:
+        try:
+            # As Arrow, audio stays undecoded. Any other format would want torchcodec and a system FFmpeg.
+            for table in islice(dataset.with_format("arrow").iter(batch), done, None):
+                yield from table.to_pylist()
+                done, patience = done + 1, Patience(name, exists=True)
+            return
+        except UnusableRow as error:  # a whole shard is gone, which is not a bad row
+            raise UserError(f"Cannot read {name}: {error}.") from None
+        except UserError:
+            raise
+        except Exception as error:  # readers and their clients share no base class
+            if not far:
+                raise UserError(f"Cannot read {name}: {error}") from None
+            patience.wait(error)
 
 
 def _resolved(row: Row, root: str) -> Row:
-    if isinstance(row.audio, str) and row.audio and "://" not in row.audio:
-        row.audio = os.path.join(root, os.path.expanduser(row.audio))
+    if not (isinstance(path := row.audio, str) and path) or (is_url(path := path.removeprefix("file://"))):
+        return row
+    if is_url(root):  # a list on a server has no say over the files of this machine
+        row.audio = f"{root.rstrip('/')}/{quote(path) if root.startswith('http') else path}"
+        return row
+    if "\\" in path and not os.path.exists(os.path.join(root, path)):  # written on Windows
+        path = path.replace("\\", "/")
+    row.audio = os.path.join(root, os.path.expanduser(path) if path[:1] == "~" else path)
     return row
 
 
@@ -87,7 +113,7 @@ class Listing:
     """A list of audio files. It is small enough to hold, so each epoch shuffles it whole."""
 
     SCHEMA = pa.schema(
-        (name, pa.float64() if name in ("start", "duration") else pa.large_string())
+        (name, {"start": pa.float64(), "duration": pa.float64(), "channel": pa.int64()}.get(name, pa.large_string()))
         for name in Row.__slots__
         if name != "corpus"
     )
@@ -95,20 +121,27 @@ class Listing:
     def __init__(self, name: str, rows: Iterable[Row], root: str) -> None:
         self.name, self.root = name, root
         rows, parts = iter(rows), []
-        try:
+
+        def stored() -> Iterator[Row]:
             while some := list(islice(rows, 16_384)):
-                columns = {field: [getattr(row, field) for row in some] for field in self.SCHEMA.names}
-                parts.append(pa.record_batch(columns, self.SCHEMA))
+                columns = zip(*map(attrgetter(*self.SCHEMA.names), some), strict=True)
+                parts.append(pa.record_batch(list(columns), self.SCHEMA))
+                yield from (_resolved(row, root) for row in some)
+
+        try:
+            self.survey = Survey.of(stored(), root)
         except UnicodeEncodeError as error:
             raise UserError(f"{name} holds {error.object!a}, which is not valid Unicode. Rename or mend it.") from None
         self.table = pa.Table.from_batches(parts, self.SCHEMA).combine_chunks()
 
-    @cached_property
-    def survey(self) -> Survey:
-        return Survey.of(self.labels(), self.root)
-
-    def labels(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Row]:
         return self._stream(self.table) if len(self.table) else iter(())
+
+    labels = rows
+
+    def texts(self) -> Iterator[str]:
+        for at in range(0, len(self.table), 16_384):
+            yield from self.table["text"].slice(at, 16_384).drop_null().to_pylist()
 
     def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
         mine = rng.permutation(len(self.table))[lane.number :: lane.total]
@@ -133,12 +166,14 @@ class Shards:
         columns: Mapping[str, str],
         root: str,
         places: Sequence[str] = (),
+        far: bool = False,
     ) -> None:
-        """`places` names the shards for messages.
+        """`places` names the shards for messages, and `far` says that they lie on a server.
 
         `light` has the rows of `dataset`, without the audio where the format can leave it unread.
         """
         self.name, self.dataset, self.light, self.columns, self.root = name, dataset, light, columns, root
+        self.far = far
         self.places = places or [f"shard {shard}" for shard in range(dataset.num_shards)]
 
     @cached_property
@@ -146,8 +181,14 @@ class Shards:
         return Survey.of(self.labels(), self.root)
 
     def labels(self) -> Iterator[Row]:
-        for number, record in enumerate(_records(self.light, self.name, 256)):
+        for number, record in enumerate(_records(self.light, self.name, 256, self.far)):
             yield row_from_record(record, self.columns, f"row {number}")
+
+    def rows(self) -> Iterator[Row]:
+        return (row for shard in range(self.dataset.num_shards) for row in self._shard(shard, Lane()))
+
+    def texts(self) -> Iterator[str]:
+        return (row.text for row in self.labels() if row.text is not None)
 
     def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
         shards = self.dataset.num_shards
@@ -164,6 +205,6 @@ class Shards:
         return (row for row in chain.from_iterable(turns) if row is not None)
 
     def _shard(self, shard: int, lane: Lane) -> Iterator[Row]:
-        records = _records(self.dataset.shard(self.dataset.num_shards, shard), self.name, 32)
+        records = _records(self.dataset.shard(self.dataset.num_shards, shard), self.name, 32, self.far)
         for number, record in islice(enumerate(records), (lane.number + shard) % lane.total, None, lane.total):
             yield _resolved(row_from_record(record, self.columns, f"{self.places[shard]}, row {number}"), self.root)

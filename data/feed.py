@@ -3,6 +3,9 @@
 The loader is not given to `accelerator.prepare`, which would shard it a second time and lose rows.
 """
 
+import os
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +35,24 @@ class _Lanes(IterableDataset):
             yield error  # raised in a worker, it would reach the user wrapped in a traceback
 
 
+def _ignore_stop_signals(_: int) -> None:
+    """Launchers and terminals signal every process, and a worker that died would cost its trainer the checkpoint.
+
+    Only a SIGTERM from the trainer itself counts, because that is how a worker is ended.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    trainer = os.getppid()
+
+    def listen() -> None:
+        while os.getppid() == trainer:
+            if (received := signal.sigtimedwait([signal.SIGTERM], 0.5)) and received.si_pid == trainer:
+                break
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+
+
 def _unchanged(item: Any) -> Any:
     return item
 
@@ -54,6 +75,7 @@ class Feed:
             batch_size=None,
             num_workers=self.workers,
             collate_fn=_unchanged,
+            worker_init_fn=_ignore_stop_signals,
             pin_memory=self.pin,
             prefetch_factor=8 if self.workers else None,  # enough to cover the headers of a new window
             multiprocessing_context="fork" if self.workers else None,  # workers share the listings, and take closures

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from voxtrain.data.errors import UserError
 from voxtrain.data.rows import Row, find_columns, row_from_record
 
-AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aiff", ".aif", ".sph", ".m4a"}
+AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aiff", ".aif", ".sph", ".m4a", ".aac", ".webm", ".wma"}
+LIST_SUFFIXES = ".jsonl", ".json", ".csv", ".tsv", ".parquet", ".tar", ".tar.gz", ".tgz", "wav.scp"
+TRANSCRIPTS = ".normalized.txt", ".txt", ".lab"  # beside a clip, in order of preference
 CONTAINERS = {"wav", "wavs", "aac", "flac", "audio", "clips", "data", "train", "dev", "test"}  # not speakers
 LONGEST_LINE = 1_000_000  # characters
 
@@ -48,6 +50,10 @@ def is_audio(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in AUDIO_SUFFIXES
 
 
+def is_list(name: str) -> bool:
+    return name.lower().endswith(LIST_SUFFIXES)
+
+
 def manifest(path: Path, chosen: Mapping[str, str]) -> Iterator[Row]:
     """A NeMo manifest: a JSON object a line."""
     known: dict[tuple[str, ...], dict[str, str]] = {}
@@ -83,45 +89,37 @@ def librispeech(folder: Path, files: list[str]) -> Iterator[Row]:
         yield row(os.path.basename(stem), name, name)
 
 
-def speaker_tree(files: list[str]) -> Iterator[Row]:
-    """`SPEAKER/CLIP` or, as in VoxCeleb, `SPEAKER/SESSION/CLIP`. A file at the top has no speaker."""
+def speaker_tree(folder: Path, files: list[str]) -> Iterator[Row]:
+    """`SPEAKER/CLIP` or, as in VoxCeleb, `SPEAKER/SESSION/CLIP`. A file at the top has no speaker.
+
+    A clip's transcript is the text file of the same name, if there is one.
+    """
     audio, depth = [name.split("/") for name in files if is_audio(name)], 0
-    while all(len(parts) > depth + 1 and parts[depth].lower() in CONTAINERS for parts in audio):
+    while all(len(parts) > depth + 1 and _is_container(parts[depth]) for parts in audio):
         depth += 1
+    beside = {(stem, suffix.lower()): stem + suffix for stem, suffix in map(_stem, files) if not is_audio("a" + suffix)}
     for parts in audio:
         name, folders = "/".join(parts), parts[depth:-1]
-        yield Row(name, name, name, speaker=folders[0] if folders else None, session="/".join(folders[1:]) or None)
-
-
-def kaldi(folder: Path) -> Iterator[Row]:
-    """`wav.scp`, with `utt2spk`, `text` and `segments` where they exist."""
-
-    def read(name: str) -> dict[str, tuple[int, str]]:
-        entries: dict[str, tuple[int, str]] = {}
-        for number, line in lines(folder / name) if (folder / name).exists() else ():
-            key, *value = line.split(maxsplit=1)
-            if entries.setdefault(key, (number, "".join(value)))[1] != "".join(value):
-                raise UserError(f"{folder / name}:{number} gives '{key}' a second, different entry. Keep one.")
-        return entries
-
-    recordings, segments, speakers, texts = map(read, ("wav.scp", "segments", "utt2spk", "text"))
-    # Kaldi's own paths start at the recipe's root, above data/SET.
-    sample = [path for _, path in islice(recordings.values(), 100)]
-    root = max([folder, *folder.parents[:3], Path.cwd()], key=lambda at: sum(os.path.exists(at / p) for p in sample))
-    for key, (number, value) in (segments or recordings).items():
-        row = Row(key, f"{'segments' if segments else 'wav.scp'}:{number}")
-        row.speaker, row.text = speakers.pop(key, (0, None))[1] or None, texts.pop(key, (0, None))[1]
-        if segments:
+        row = Row(name, name, name, speaker=folders[0] if folders else None, session="/".join(folders[1:]) or None)
+        stem = os.path.splitext(name)[0]
+        if found := next(filter(None, (beside.get((stem, suffix)) for suffix in TRANSCRIPTS)), None):
             try:
-                row.session, start, end = value.split()[:3]
-                row.start, row.duration = float(start), None if float(end) == -1 else float(end) - float(start)
-                value = recordings[row.session][1]
-            except (ValueError, KeyError):
-                row.problem = "bad segment: it needs a recording of wav.scp, a start and an end"
-        if value.endswith("|"):
-            row.problem = "a shell command, and those are never run: write its output to a file and list that"
-        row.audio = os.path.join(os.path.relpath(root.resolve(), folder.resolve()), value) if root != folder else value
+                row.text = _transcript(folder / found, timit=(stem, ".phn") in beside)
+            except UserError as error:
+                row.problem = f"bad transcript: {error}"
         yield row
-    for name, entries in ("utt2spk", speakers), ("text", {k: v for k, v in texts.items() if k not in speakers}):
-        for key, (number, _) in entries.items():
-            yield Row(key, f"{name}:{number}", problem=f"no audio: '{key}' is in {name} alone")
+
+
+def _is_container(folder: str) -> bool:
+    return folder.lower() in CONTAINERS or re.match(r"(train|dev|test)-(clean|other)", folder) is not None
+
+
+def _stem(name: str) -> tuple[str, str]:
+    return (name[:-15], name[-15:]) if name.endswith(".normalized.txt") else os.path.splitext(name)
+
+
+def _transcript(path: Path, timit: bool) -> str:
+    if path.exists() and path.stat().st_size > LONGEST_LINE:
+        raise UserError(f"{path} is over {LONGEST_LINE:,} bytes long.")
+    text = " ".join(line.strip() for _, line in lines(path))
+    return re.sub(r"^\d+ \d+ ", "", text) if timit else text  # TIMIT's begin with their first and last sample

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from voxtrain.data.errors import UserError
+from voxtrain.data.errors import UnusableRow, UserError
+from voxtrain.data.remote import is_url, shown
+
+REMOTE_BYTES = 1 << 20  # a file on a server is fetched whole up to this size
+LONGEST_TEXT = 10_000  # characters to train on: four times what the fastest speech fits into the longest clip
 
 
 @dataclass(slots=True)
@@ -20,8 +24,19 @@ class Row:
     start: float = 0.0  # seconds into the file
     duration: float | None = None  # None: to the file's end
     durations: str | None = None  # reference seconds of each token, with spaces between them
+    channel: int | None = None  # counted from 0. None: the mean of all
     problem: str | None = None  # why the source could not make sense of this row
     corpus: int = 0  # its corpus's place among those read together
+
+
+def check_text_length(row: Row) -> None:
+    if (length := len(row.text or "")) > LONGEST_TEXT:
+        raise UnusableRow(f"transcript too long: {length:,} characters, and the limit is {LONGEST_TEXT:,}")
+
+
+def weight_of(row: Row) -> int:
+    """The bytes that it holds, or is taken to hold once its audio has been fetched."""
+    return REMOTE_BYTES if is_url(row.audio) else len(row.audio)
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,7 @@ USUAL_COLUMNS = {
     "durations": ("durations",),
     "offset": ("offset",),
     "duration": ("duration",),
+    "problem": ("__problem__",),
 }
 
 
@@ -97,7 +113,7 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
     if isinstance(audio, dict):  # the storage of a `datasets.Audio` column
         name, audio = audio.get("path"), audio.get("bytes") or audio.get("path")
     identifier, text = values.get("id"), values.get("text")
-    row = Row(str(identifier if identifier is not None else name or where), where)
+    row = Row(str(identifier if identifier is not None else shown(name) if name else where), where)
     labels = (values.get(role) for role in ("speaker", "session"))
     row.speaker, row.session = (None if label is None else str(label).strip() or None for label in labels)
     if isinstance(text, list | dict):
@@ -117,4 +133,5 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
             row.start, row.duration = float(str(offset)), None if duration in (None, "") else float(str(duration))
         except ValueError:
             row.problem = f"offset {offset!r} and duration {duration!r} must be numbers of seconds"
+    row.problem = values.get("problem") or row.problem
     return row

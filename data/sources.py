@@ -3,162 +3,178 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from datasets import IterableDataset, load_dataset_builder
-
-from voxtrain.data import listings, tables
-from voxtrain.data.corpus import Corpus, Listing, Shards
-from voxtrain.data.errors import UserError
-from voxtrain.data.rows import find_columns
+from voxtrain.data import listings, remote, sharded, splits, tables
+from voxtrain.data.corpus import Corpus, Listing
+from voxtrain.data.errors import UnusableRow, UserError
+from voxtrain.data.kaldi import kaldi
+from voxtrain.data.rows import Row
 
 LAYOUTS = (
-    "a NeMo manifest, a CSV or TSV list, a LibriSpeech tree, a Kaldi or LJSpeech folder, a folder of speakers, "
-    "Parquet files, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
+    "a NeMo manifest, a CSV or TSV list, a Kaldi, LibriSpeech, LJSpeech, Common Voice or save_to_disk folder, a folder "
+    "of audio, Parquet or WebDataset files, a URL, or a Hub id (OWNER/NAME[:CONFIG][:SPLIT])"
 )
-HELD_OUT = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")
-SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train(?:ing)?|{'|'.join(HELD_OUT)})(?![a-z])")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+){0,2}")
-FILE_NAME = re.compile(r".*\.(jsonl?|parquet|[ct]sv|txt)", re.IGNORECASE)
+RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
+METADATA = "metadata.csv", "metadata.jsonl", "metadata.tsv"
 
 
-def open_corpus(name: str, columns: Mapping[str, str] | None = None, held_out: bool = False) -> Corpus:
+def open_corpus(
+    name: str, columns: Mapping[str, str] | None = None, held_out: bool = False, audio_root: str | None = None
+) -> Corpus:
     """`columns` names unusual columns by role. `held_out` says which split to take where there are several."""
-    corpus = _open(name, columns or {}, held_out)
-    if not corpus.survey.rows:
-        raise UserError(f"{name} has no rows.")
+    if audio_root and not remote.is_url(audio_root):
+        audio_root = os.path.abspath(os.path.expanduser(audio_root))
+        if not os.path.isdir(audio_root):
+            raise UserError(f"--audio_root {audio_root} is not a folder.")
+    try:
+        corpus = Source(remote.shown(name), columns or {}, held_out, audio_root).open(name)
+        rows = corpus.survey.rows
+    except UnusableRow as error:  # of the list or a shard itself
+        raise UserError(f"Cannot read {remote.shown(name)}: {error}.") from None
+    if not rows:
+        raise UserError(f"{corpus.name} has no rows.")
     return corpus
 
 
-def _open(name: str, columns: Mapping[str, str], held_out: bool) -> Corpus:
-    path, split = Path(name).expanduser(), None
-    if not path.exists() and (folder := name.rpartition(":")[0]) and os.path.isdir(folder):
-        path, split = Path(folder), name.rpartition(":")[2]
-    path = path.absolute()
-    if path.is_dir():
-        return _folder(name, path, split, columns, held_out)
-    if path.is_file():
+def _numbered(pattern: str) -> list[str]:
+    """`a-{00..02}.tar` is three names."""
+    if not (match := RANGE.search(pattern)):
+        return [pattern]
+    numbers = range(int(match[1]), int(match[2]) + 1)
+    return [f"{pattern[: match.start()]}{n:0{len(match[1])}}{pattern[match.end() :]}" for n in numbers]
+
+
+def _is_shard(name: str) -> bool:
+    return name.lower().endswith(sharded.SUFFIXES)
+
+
+@dataclass
+class Source:
+    name: str  # as messages give it
+    columns: Mapping[str, str]
+    held_out: bool
+    audio_root: str | None
+    split: str | None = None
+
+    def open(self, name: str) -> Corpus:
+        name = name.removeprefix("file://")
+        place, _, split = name.rpartition(":")
+        if remote.is_url(name):
+            asked = re.fullmatch(r"[A-Za-z]\w*", split) and remote.is_url(place)
+            return replace(self, split=split)._url(place) if asked else self._url(name)
+        path = Path(os.path.expanduser(name)).absolute()
+        if os.path.isdir(path):
+            return self._folder(path)
+        if os.path.isfile(path):
+            return self._file(path, str(path.parent))
+        if place and os.path.isdir(folder := Path(os.path.expanduser(place)).absolute()):
+            return replace(self, split=split)._folder(folder)
+        if _is_shard(name) and (RANGE.search(name) or glob.has_magic(name)):
+            found = [sorted(glob.glob(pattern, recursive=True)) for pattern in _numbered(str(path))]
+            if not (found and all(found)):
+                raise UserError(f"{name} names files that do not exist.")
+            return self._shard_files([file for files in found for file in files])
+        # A mistyped local path should not be sent to the Hub.
+        if HUB_ID.fullmatch(name) and not listings.is_list(name) and not os.path.exists(name.split("/")[0]):
+            return sharded.open_hub(name, self.columns, self.held_out, self.audio_root)
+        raise UserError(f"{name} does not exist. Give {LAYOUTS}.")
+
+    def _listing(self, rows: Iterator[Row], root: str | Path) -> Listing:
+        return Listing(self.name, rows, self.audio_root or str(root))
+
+    def _shard_files(self, files: list[str], root: str | None = None) -> Corpus:
+        root = self.audio_root or root or os.path.dirname(remote.shown(files[0]))
+        return sharded.open_files(self.name, files, self.columns, root)
+
+    def _file(self, path: Path, root: str) -> Corpus:
+        """`root` is where the file lies, or the URL of the folder that it was fetched from."""
         if path.suffix.lower() in (".jsonl", ".json"):
-            return Listing(name, listings.manifest(path, columns), str(path.parent))
+            return self._listing(listings.manifest(path, self.columns), root)
         if path.suffix.lower() in (".csv", ".tsv"):
-            return _table(name, path, columns)
+            if path.name.lower().startswith("metadata") and not self.columns and tables.is_ljspeech(path):
+                return self._listing(tables.ljspeech(path, self.audio_root or root), root)
+            common_voice = tables.is_common_voice(path)
+            if common_voice and (remote.is_url(root) or os.path.isdir(f"{root}/clips")):
+                root += "/clips"
+            return self._listing(tables.table(path, self.columns, quoting=not common_voice), root)
         if path.name == "wav.scp":
-            return Listing(name, listings.kaldi(path.parent), str(path.parent))
-        if path.suffix.lower() == ".parquet":
-            return _parquet(name, path.parent, [path.name], columns)
-        raise UserError(f"Cannot tell what {name} is. Give {LAYOUTS}.")
-    # A mistyped local path should not be sent to the Hub.
-    if HUB_ID.fullmatch(name) and not FILE_NAME.fullmatch(name) and not os.path.exists(name.split("/")[0]):
-        return _hub(name, columns, held_out)
-    raise UserError(f"{name} does not exist. Give {LAYOUTS}.")
+            return self._listing(kaldi(path.parent, self.audio_root), root)
+        if _is_shard(path.name):
+            return self._shard_files([str(path)])
+        raise UserError(f"Cannot tell what {self.name} is. Give {LAYOUTS}.")
 
+    def _chosen(self, among: Mapping[str, object]) -> tuple["Source", str]:
+        """The split to read, and this source under a name that says so."""
+        split = splits.choose(self.name, among, self.split, self.held_out)
+        return replace(
+            self, name=self.name if self.split or len(among) == 1 else f"{self.name}:{split}", split=None
+        ), split
 
-def _folder(name: str, folder: Path, split: str | None, columns: Mapping[str, str], held_out: bool) -> Corpus:
-    if (folder / "wav.scp").exists() and split is None:
-        return Listing(name, listings.kaldi(folder), str(folder))
-    if split is None and (metadata := [path for path in folder.iterdir() if path.name.lower() == "metadata.csv"]):
-        return _table(name, metadata[0], columns)
-    files = listings.files_below(folder)
-    if splits := _splits([file for file in files if file.lower().endswith(".parquet")]):
-        split = _choose_split(name, splits, split, held_out)
-        shown = f"{name}:{split}" if len(splits) > 1 and not name.endswith(f":{split}") else name
-        return _parquet(shown, folder, splits[split], columns)
-    if split is not None:
-        raise UserError(f"{name}: only Parquet folders and Hub datasets have splits. Name the split's own folder.")
-    if any(file.lower().endswith(".trans.txt") for file in files):
-        return Listing(name, listings.librispeech(folder, files), str(folder))
-    # Folder names are only a guess at the speakers. Where a list lies beside them, that says more.
-    if lists := [
-        file for file in files if file.lower().endswith(".jsonl") or file.endswith(("/wav.scp", "/metadata.csv"))
-    ]:
-        raise UserError(f"{name} holds lists of clips. Name one of them, such as {os.path.join(name, lists[0])}.")
-    if any(map(listings.is_audio, files)):
-        return Listing(name, listings.speaker_tree(files), str(folder))
-    raise UserError(f"Cannot tell what the folder {name} holds. Give {LAYOUTS}.")
+    def _shard_folder(self, root: str, files: list[str]) -> Corpus:
+        parquet = [file for file in files if file.lower().endswith(".parquet")]
+        source, split = self._chosen(named := splits.by_name(parquet or files))
+        splits.require_all_shards(self.name, named[split])
+        return source._shard_files([f"{root}/{file}" for file in named[split]], root)
 
+    def _folder(self, folder: Path) -> Corpus:
+        top = {path.name.lower(): path for path in folder.iterdir()}
+        if self.split is None:
+            if "state.json" in top and "dataset_info.json" in top:
+                return sharded.open_saved(self.name, folder, self.columns, self.audio_root or str(folder))
+            if listed := next((top[name] for name in ("wav.scp", *METADATA) if name in top), None):
+                return self._file(listed, str(folder))
+        parts = {path.name: path for path in top.values() if (path / "state.json").exists()}
+        if "clips" in top:  # Common Voice
+            parts = {path.stem: path for path in top.values() if path.suffix == ".tsv" and tables.is_common_voice(path)}
+        if parts and ("dataset_dict.json" in top or "clips" in top):
+            source, split = self._chosen(parts)
+            return source.open(str(parts[split]))
+        return self._tree(folder, listings.files_below(folder))
 
-def _table(name: str, path: Path, columns: Mapping[str, str]) -> Listing:
-    ljspeech = path.name.lower().startswith("metadata") and not columns and tables.is_ljspeech(path)
-    return Listing(name, tables.ljspeech(path) if ljspeech else tables.table(path, columns), str(path.parent))
+    def _tree(self, folder: Path, files: list[str]) -> Corpus:
+        audio = list(filter(listings.is_audio, files))
+        # Beside loose audio, a tar file is the archive that it came from.
+        if shards := [file for file in files if file.lower().endswith(".parquet" if audio else sharded.SUFFIXES)]:
+            return self._shard_folder(str(folder), shards)
+        lists = [f for f in files if f.lower().endswith((".jsonl", "/wav.scp", *(f"/{name}" for name in METADATA)))]
+        named = splits.by_folder(lists if lists and all("/" in file for file in lists) else [] if lists else audio)
+        if len(named) > 1 or (named and (self.split or lists)):
+            source, split = self._chosen(named)
+            if len(named[split]) == 1:
+                return source._folder(folder / named[split][0])
+            return source._tree_of(folder, [file for file in files if file.partition("/")[0] in named[split]], lists)
+        if self.split is not None:
+            raise UserError(f"{self.name}: {folder} has no folder or files named for a split.")
+        return self._tree_of(folder, files, lists)
 
+    def _tree_of(self, folder: Path, files: list[str], lists: list[str]) -> Corpus:
+        if any(file.lower().endswith(".trans.txt") for file in files):
+            return Listing(self.name, listings.librispeech(folder, files), str(folder))
+        # Folder names are only a guess at the speakers. Where a list lies beside them, that says more.
+        if lists:
+            raise UserError(f"{self.name} holds lists of clips. Name one of them, such as {folder / lists[0]}.")
+        if any(map(listings.is_audio, files)):
+            return Listing(self.name, listings.speaker_tree(folder, files), str(folder))
+        raise UserError(f"Cannot tell what the folder {self.name} holds, and it has no audio file. Give {LAYOUTS}.")
 
-def _splits(files: list[str]) -> dict[str, list[str]]:
-    """Where some files name a split, the others are not taken for training ones: they may hold the test rows too."""
-    named = [SPLIT_IN_PATH.search(file.lower()) for file in files]
-    splits: dict[str, list[str]] = {}
-    for file, match in zip(files, named, strict=True):
-        other = re.sub(r"[-_.\d]*(-of-\d+.*)?$", "", Path(file).stem) or "other"
-        splits.setdefault(match[1] if match else other if any(named) else "train", []).append(file)
-    return splits
-
-
-def _choose_split(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:
-    wanted = (
-        [asked]
-        if asked
-        else [*(HELD_OUT if held_out else ["train", "training"]), *(splits if len(splits) == 1 else [])]
-    )
-    for split in wanted:
-        if split in splits:
-            return split
-    raise UserError(f"{name} has the splits {', '.join(splits)}. Choose one by ending the name with ':SPLIT'.")
-
-
-def _shards(
-    name: str,
-    dataset: IterableDataset,
-    project: Callable[..., IterableDataset],
-    chosen: Mapping[str, str],
-    root: str,
-    places: Sequence[str] = (),
-) -> Shards:
-    """`project(columns=...)` opens the same rows with fewer columns."""
-    present = dataset.column_names or next(dataset.with_format("arrow").iter(1)).column_names
-    columns = find_columns(present, chosen, name)
-    used = sorted(set(columns.values()))
-    light = sorted({column for role, column in columns.items() if role != "audio"}) or [columns["audio"]]
-    return Shards(
-        name,
-        dataset.reshard().select_columns(used),
-        project(columns=light).select_columns(light),
-        columns,
-        root,
-        places,
-    )
-
-
-def _parquet(name: str, folder: Path, files: list[str], columns: Mapping[str, str]) -> Shards:
-    read = partial(IterableDataset.from_parquet, [glob.escape(str(folder / file)) for file in files])
-    try:
-        groups = [f"{file}, group {n}" for file in files for n in range(pq.read_metadata(folder / file).num_row_groups)]
-        return _shards(name, read(), read, columns, str(folder), groups)
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise UserError(f"Cannot read {name} as Parquet: {error}") from None
-
-
-def _hub(name: str, columns: Mapping[str, str], held_out: bool) -> Shards:
-    repo, *rest = name.split(":")
-
-    def read(**options: Any) -> Mapping[str, IterableDataset]:
-        builder = load_dataset_builder(repo, rest[0] if len(rest) == 2 else None, **options)
-        builder.config.decode_num_threads = 0  # or `datasets` would decode folders of audio, which takes torchcodec
-        return builder.as_streaming_dataset()
-
-    try:
-        splits = read()
-        split = _choose_split(name, splits, rest[-1] if rest else None, held_out)
-        dataset = splits[split]
-
-        def project(columns: list[str]) -> IterableDataset:
-            return read(columns=columns)[split] if dataset.builder_name == "parquet" else dataset
-
-        return _shards(name if rest else f"{name}:{split}", dataset, project, columns, "")
-    except UserError:
-        raise
-    except Exception as error:  # the Hub's client and `datasets` share no base class for "cannot have it"
-        raise UserError(f"{name} is not a local path, and did not open as a Hub dataset: {error}") from None
+    def _url(self, url: str) -> Corpus:
+        (fs, path), bare = remote.filesystem(url), url.partition("?")[0].rstrip("/")
+        if _is_shard(bare) and "*" not in bare:
+            return self._shard_files(_numbered(url))
+        if listings.is_list(bare) and not _is_shard(bare) and not bare.endswith("wav.scp"):
+            with tempfile.TemporaryDirectory() as folder, remote.opened(url, 1 << 23) as source:
+                with (copy := Path(folder, bare.rpartition("/")[2])).open("wb") as file:
+                    shutil.copyfileobj(source, file)
+                return self._file(copy, bare.rpartition("/")[0])
+        found = remote.patiently(url, lambda: sorted(fs.glob(path) if "*" in bare else fs.find(path)))
+        if not (shards := [file for file in found if _is_shard(file)]):
+            raise UserError(f"{self.name} holds no Parquet or tar files. A URL names those, a manifest or a CSV list.")
+        if "*" in bare:
+            return self._shard_files([fs.unstrip_protocol(file) for file in shards])
+        return self._shard_folder(bare, [file.removeprefix(path.rstrip("/") + "/") for file in shards])

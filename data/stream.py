@@ -72,7 +72,7 @@ class Stream:
             cursors = tuple(reader.cursor for reader in windows.readers)
             rng = np.random.default_rng([self.seed, lane.number, number, 1])
             rows = self._read(windows, number, rng)
-            plan, skipped = self._plan(rows, rng, decoder)
+            plan, skipped = self._plan(*self._probe(rows, decoder), rng)
             examined = self._by_corpus(rows)
             for index, clips in list(enumerate(plan or [[]]))[taken:]:
                 batch = load_batch(clips, decoder)
@@ -89,13 +89,15 @@ class Stream:
         for number in count():
             windows.turn_epoch()
             rows = self._read(windows, number, rng)
-            plan, skipped = self._plan(rows, rng, Decoder())
+            clips, skipped = self._probe(rows, Decoder())
+            plan, skipped = self._plan(clips, skipped, rng)
             tally.add(skipped, self._by_corpus(rows))
             examined += len(rows)
             if plan:
                 break
         scale = sum(corpus.survey.rows for corpus in self.corpora) / examined
-        whole, _ = self._probe(list({id(clip.row): clip.row for clips in plan for clip in clips}.values()), Decoder())
+        used = {id(clip.row) for batch in plan for clip in batch}
+        whole = [clip for clip in clips if id(clip.row) in used]
         seconds, frames = sum(clip.seconds for clip in whole), sum(clip.frames for clip in whole)
         return Estimate(scale * len(plan), scale * seconds, scale * 4 * frames)
 
@@ -125,8 +127,9 @@ class Stream:
                 skipped.append(Skip.of(row, f"{limit}: {clip.seconds:g} s", fault=False))
         return clips, skipped
 
-    def _plan(self, rows: list[Row], rng: np.random.Generator, decoder: Decoder) -> tuple[list[list[Clip]], list[Skip]]:
-        clips, skipped = self._probe(rows, decoder)
+    def _plan(
+        self, clips: list[Clip], skipped: list[Skip], rng: np.random.Generator
+    ) -> tuple[list[list[Clip]], list[Skip]]:
         prepared = []
         for index in rng.permutation(len(clips)):
             try:
@@ -138,15 +141,18 @@ class Stream:
 
 
 def in_one_pass(
-    corpus: Corpus, sample_rate: int, check: Callable[[Clip], None], only: Container[str] | None = None
+    corpus: Corpus,
+    sample_rate: int,
+    prepare: Callable[[Clip], Clip],
+    only: Container[str] | None = None,
+    cut: Callable[[Clip], list[Clip]] = lambda clip: [clip],
 ) -> Stream:
-    """A stream of whole clips as they are, or of `only` those with these ids. `check` may raise UnusableRow."""
+    """A stream with nothing random in its clips, of all rows or `only` those with these ids."""
 
-    def prepare(clip: Clip, _: np.random.Generator) -> Clip:
-        check(clip)
-        return clip
+    def group(clips: list[Clip], _: np.random.Generator) -> list[list[Clip]]:
+        return by_seconds([part for clip in clips for part in cut(clip)], INFERENCE_SECONDS)
 
     def gather(windows: Iterator[list[Row]], _: np.random.Generator) -> list[Row]:
         return [row for row in next(windows) if only is None or row.id in only]
 
-    return Stream([corpus], sample_rate, prepare, lambda clips, _: by_seconds(clips, INFERENCE_SECONDS), gather=gather)
+    return Stream([corpus], sample_rate, lambda clip, _: prepare(clip), group, gather=gather)

@@ -4,11 +4,13 @@ import csv
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice, product
 from pathlib import Path
 
 from voxtrain.data.errors import UserError
-from voxtrain.data.listings import files_below, is_audio, lines
+from voxtrain.data.listings import LONGEST_LINE, files_below, is_audio, lines
+from voxtrain.data.remote import is_url
 from voxtrain.data.rows import USUAL_COLUMNS, Row, column_key, find_columns, row_from_record
 
 SEPARATORS = "\t,;|"
@@ -16,17 +18,20 @@ HEADINGS = {*USUAL_COLUMNS["id"], "name", "key", "clip", "utterance"}
 TOP_LINES = 30  # in which the header is looked for
 
 
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """A line is parsed alone, so a stray quote cannot swallow the rows below it. Raises csv.Error on one."""
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))]
 
 
-def _split(line: str, separator: str) -> list[str]:
+def _split(line: str, separator: str, quoting: bool = True) -> list[str]:
     """The cells up to the last filled one, with a stray quote as plain text."""
-    try:
-        cells = _cells(line, separator)
-    except csv.Error:
-        cells = [cell.strip() for cell in line.split(separator)]
+    cells = [cell.strip() for cell in line.split(separator)]
+    if quoting and '"' in line:
+        with suppress(csv.Error):
+            cells = _cells(line, separator)
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -64,12 +69,16 @@ def is_ljspeech(path: Path) -> bool:
     return 2 * sum(len(cells) > 1 for cells in top) >= len(top) > 0 and not named
 
 
-def ljspeech(path: Path) -> Iterator[Row]:
-    """`ID|text` or `ID|text|normalised text`, with the audio in `wavs/`. Quotes are plain text."""
-    audio = {
-        key: name for name in files_below(path.parent) if is_audio(name) for key in (os.path.splitext(name)[0], name)
-    }
+def is_common_voice(path: Path) -> bool:
+    header = next(lines(path), (0, ""))[1]
+    return {"client_id", "path", "sentence"} <= set(map(column_key, header.split("\t")))
+
+
+def ljspeech(path: Path, root: str) -> Iterator[Row]:
+    """`ID|text` or `ID|text|normalised text`, with the audio in `root/wavs`. Quotes are plain text."""
     entries = [(number, [cell.strip() for cell in line.split("|")]) for number, line in lines(path)]
+    files = [f"wavs/{cells[0]}.wav" for _, cells in entries] if is_url(root) else files_below(Path(root))
+    audio = {key: name for name in files if is_audio(name) for key in (os.path.splitext(name)[0], name)}
     # A third cell is the normalised text, unless it or the second is a speaker: never the text, and repeating.
     wide = [cells for _, cells in entries if len(cells) > 2 and cells[2] not in ("", cells[1])]
     repeating = (at for at in (1, 2) if len(entries) / 2 < len(wide) >= 2 * len({cells[at] for cells in wide}))
@@ -102,13 +111,14 @@ def _ambiguity(line: str, separator: str, width: int) -> str | None:
     return "too many cells: put quotes around text that holds the separator" if too_many and separator in ",;" else None
 
 
-def table(path: Path, chosen: Mapping[str, str]) -> Iterator[Row]:
+def table(path: Path, chosen: Mapping[str, str], quoting: bool = True) -> Iterator[Row]:
+    """Without `quoting`, as in Common Voice, every quote is part of the text."""
     numbered = lines(path)
     top = list(islice(numbered, TOP_LINES))
     start, separator, names = _header(path, [line for _, line in top], chosen)
     columns = find_columns(names, chosen, str(path))
     for number, line in chain(top[start:], numbered):
-        where, cells = f"{path.name}:{number}", _split(line, separator)
+        where, cells = f"{path.name}:{number}", _split(line, separator, quoting)
         if not cells or cells == names:
             continue
         row = row_from_record(dict(zip(names, cells, strict=False)), columns, where)

@@ -12,6 +12,8 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
 
+from voxtrain.data.errors import UserError
+
 Normalizer = Literal["basic", "none"]
 BLANK, UNKNOWN = "<ctc blank>", "<unknown character>"  # ids 0 and 1; the spaces keep text from spelling them
 SPOKEN_PUNCTUATION = "%&#@"
@@ -36,6 +38,7 @@ class _Unpunctuated(dict[int, str]):
 
 _UNPUNCTUATED = _Unpunctuated()
 _QUOTE = re.compile(r"(?<!\S)'+|'+(?!\S)")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
 
 
 def normalize(text: str, normalizer: Normalizer) -> str:
@@ -45,21 +48,44 @@ def normalize(text: str, normalizer: Normalizer) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-class Vocabulary:
-    """The tokens that a recogniser writes. The CTC blank has id 0, and never stands for an unknown character."""
+def is_unspaced(character: str) -> bool:
+    """Whether it belongs to a script that is written without spaces. Marks belong to the letter before them."""
+    return bool(_UNSPACED.match(character)) and unicodedata.category(character)[0] != "M"
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
+
+class Vocabulary:
+    """The tokens that a recogniser writes. The CTC blank never stands for an unknown character."""
+
+    def __init__(self, tokenizer: Tokenizer, blank: int = 0) -> None:
+        self.tokenizer, self.blank, ids = tokenizer, blank, tokenizer.get_vocab()
+        self.tokens = sorted(ids, key=ids.__getitem__)
+        specials = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+        specials |= {self.tokens[blank], getattr(tokenizer.model, "unk_token", UNKNOWN)}
+        space = " " if isinstance(tokenizer.decoder, decoders.Fuse) else "▁"
+        # What each token writes.
+        self.spellings = ["" if token in specials else token.replace(space, " ") for token in self.tokens]
 
     @classmethod
     def of_characters(cls, texts: Iterable[str]) -> "Vocabulary":
         characters: set[str] = set()
         for text in texts:
             characters.update(text)
-        ids = {token: index for index, token in enumerate([BLANK, UNKNOWN, *sorted(characters)])}
-        tokenizer = Tokenizer(BPE(ids, merges=[], unk_token=UNKNOWN))
+        return cls._spelled([BLANK, UNKNOWN, *sorted(characters)], 0)
+
+    @classmethod
+    def of_letters(cls, letters: Sequence[str | None], blank: int) -> "Vocabulary":
+        """Someone else's, in their order. None writes nothing."""
+        first = {letter: number for number, letter in reversed(list(enumerate(letters)))}
+        names = [letter if letter and first[letter] == n else f"<output {n}>" for n, letter in enumerate(letters)]
+        vocabulary = cls._spelled(names, blank)
+        vocabulary.spellings = [letter or "" for letter in letters]
+        return vocabulary
+
+    @classmethod
+    def _spelled(cls, tokens: list[str], blank: int) -> "Vocabulary":
+        tokenizer = Tokenizer(BPE({token: index for index, token in enumerate(tokens)}, merges=[], unk_token=UNKNOWN))
         tokenizer.decoder = decoders.Fuse()
-        return cls(tokenizer)
+        return cls(tokenizer, blank)
 
     @classmethod
     def of_pieces(cls, texts: Iterable[str], size: int) -> "Vocabulary":
@@ -72,15 +98,27 @@ class Vocabulary:
         return cls(Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []})))
 
     @classmethod
-    def load(cls, path: Path) -> "Vocabulary":
-        return cls(Tokenizer.from_buffer(path.read_bytes()))
+    def load(cls, path: Path, blank: int = 0) -> "Vocabulary":
+        return cls(Tokenizer.from_buffer(path.read_bytes()), blank)
 
-    @property
-    def tokens(self) -> list[str]:
-        return sorted(ids := self.tokenizer.get_vocab(), key=ids.__getitem__)
+    def extended(self, texts: Iterable[str]) -> "Vocabulary":
+        """With a token at the end for each character of `texts` that has none."""
+        fused = isinstance(self.tokenizer.decoder, decoders.Fuse)
+        new = sorted(set(Vocabulary.of_characters(texts).tokens[2:]) - {*self.tokens, "" if fused else " "})
+        state = json.loads(self.tokenizer.to_str())
+        if new and state["model"]["type"] != "BPE":
+            raise UserError(f"The model's tokenizer cannot take {', '.join(map(repr, new))}. Add --new_vocabulary.")
+        if new:
+            state["model"]["vocab"] = {token: index for index, token in enumerate(self.tokens + new)}
+        return Vocabulary(Tokenizer.from_str(json.dumps(state)), self.blank)
+
+    def ids_in(self, other: "Vocabulary") -> list[int | None]:
+        """For each token, the one of `other` that writes the same, if need be in another letter case."""
+        exact = {text: index for index, text in enumerate(other.spellings) if text}
+        folded = {text.lower(): index for text, index in exact.items()}
+        ids = [exact.get(text, folded.get(text.lower())) for text in self.spellings]
+        ids[self.blank] = other.blank
+        return ids
 
     def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text).ids
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.tokenizer.decode([index for index in ids if index > 1]).split())
+        return self.tokenizer.encode(text, add_special_tokens=False).ids

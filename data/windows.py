@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from voxtrain.data.corpus import Corpus, Lane
-from voxtrain.data.rows import Row
+from voxtrain.data.rows import Row, weight_of
 
 WINDOW_BYTES = 256 << 20  # of undecoded audio, where rows hold their own
-REMOTE_BYTES = 1 << 20  # what a file is taken to weigh if it will be fetched and then held
 
 
 class Cursor(NamedTuple):
@@ -89,6 +88,6 @@ class Windows:
                 reader.next_epoch()
             if row := reader.pop():
                 rows.append(row)
-                if (held := held + (REMOTE_BYTES if row.audio[:5] == "hf://" else len(row.audio))) > WINDOW_BYTES:
+                if (held := held + weight_of(row)) > WINDOW_BYTES:
                     break
         return rows

@@ -254,14 +254,21 @@ class BdpVae(nn.Module):
         self.baseline.lerp_(batch, 1 - BASELINE_MEMORY)
         return error / count
 
-    def synthesize(self, text: Text, speed: float = 1.0, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def synthesize(self, text: Text, speed: float | Tensor = 1.0, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Raw mels and their lengths. `noise` `[B, N]` moves each duration by that many of its deviations."""
         usual = text.log_durations.exp() * text.mask
         durations = usual if noise is None else usual * (noise * text.log_spreads.exp()).exp()
         length = text.log_length.exp() * durations.sum(1) / usual.sum(1)
-        frames = (length.minimum(100 * text.counts) / speed).round().long().maximum(text.counts)
-        path = Paths(-_distances(durations, frames, int(frames.max())), frames, text.counts).best()
-        return self.raw_mels(self.decode(text, path, frames)[1]), frames
+        frames = (length.minimum(100.0 * text.counts) / speed).round().long().maximum(text.counts)
+        # Each token gets one frame, and the rest are shared out by how much longer than that it wants to be.
+        wishes = ((durations * (frames / durations.sum(1))[:, None] - 1).clamp_min(1e-6) * text.mask).cumsum(1)
+        ends = ((frames - text.counts)[:, None] * wishes / wishes[:, -1:]).round() + text.mask.cumsum(1)
+        longest = frames.max().item()
+        if torch.compiler.is_exporting():
+            torch._check(longest >= 2)
+        time = torch.arange(longest, device=frames.device)[:, None]
+        path = (time < ends[:, None]) & (time >= F.pad(ends[:, :-1], (1, 0))[:, None])
+        return self.raw_mels(self.decode(text, path.float(), frames)[1]), frames
 
 
 def reinforce(costs: Tensor, log_probs: Tensor, baselines: Tensor) -> Tensor:

@@ -77,6 +77,62 @@ def _cpu_depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Ten
     return y if stride == dilation == 1 else y.reshape(clips, -1, channels)[:, :frames:stride]
 
 
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`F.conv1d` on `[B, T, C]`."""
+    # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
+    blas_is_slow = _tuned_for_cpu(x) and _working_dtype(x) == torch.float32
+    if (weight.shape[2], stride, groups) == (1, 1, 1) and not blas_is_slow:
+        return F.linear(x, weight.squeeze(2), bias)
+    geometry = (1, stride), (0, padding), (1, dilation), groups
+    return _frames(F.conv2d(_wide(x.contiguous()), weight.unsqueeze(2), bias, *geometry))
+
+
+def _tuned_for_cpu(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_exporting()
+
+
+def _working_dtype(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+
+
+def standardized_filtering(windows: Tensor, mask: Tensor | None, weight: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    """Filters `[C, K]` on a waveform's windows `[B, T, K]`, then a GroupNorm with a group for each channel.
+
+    Both are linear in the windows, so each channel's variance follows from their K × K covariance, and the norm
+    folds into the filters. The model's largest activation is then written once, and never read for statistics.
+    """
+    with torch.autocast(windows.device.type, enabled=False):
+        centred = masked(windows - moments(windows, mask)[0], mask)
+        covariance = centred.mT @ centred / (windows.shape[1] if mask is None else mask.sum(1, keepdim=True))
+        variance = ((covariance @ weight.T) * weight.T).sum(1, keepdim=True).clamp_min(0)
+        filters = weight.T * (variance + 1e-5).rsqrt() * gain
+    return torch.baddbmm(shift, centred, filters)
+
+
+def drop(x: Tensor, rate: float) -> Tensor:
+    """Dropout. On a CPU, drawing a number for each value would cost more than the layer, so each gets one byte."""
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
+        return F.dropout(x, rate)
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    lots, dropped = words.view(torch.uint8)[: x.numel()].view(x.shape), round(256 * rate)
+    return x * (lots >= dropped).to(x.dtype).mul_(256 / (256 - dropped))
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` that takes the faster kernel for frames `[B, T, C]`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, self.weight[..., None], self.bias) if x.ndim == 3 else super().forward(x)
+
+
 class Conv(nn.Conv1d):
     """`nn.Conv1d` on `[B, T, C]`, padded to keep the length unless told otherwise. Padded frames must be zero."""
 
@@ -98,16 +154,9 @@ class Conv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         stride, padding, dilation = self.stride[0], int(self.padding[0]), self.dilation[0]
-        on_cpu = x.device.type == "cpu"
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-        if on_cpu and self.plain_depthwise:
-            return _cpu_depthwise(x.to(dtype), self.weight.to(dtype), stride, dilation)
-        # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
-        if (self.kernel_size[0], stride, self.groups) == (1, 1, 1) and not (on_cpu and dtype == torch.float32):
-            return F.linear(x, self.weight.squeeze(2), self.bias)
-        weight = self.weight.unsqueeze(2)
-        y = F.conv2d(_wide(x.contiguous()), weight, self.bias, (1, stride), (0, padding), (1, dilation), self.groups)
-        return _frames(y)
+        if self.plain_depthwise and _tuned_for_cpu(x):
+            return _cpu_depthwise(x.to(_working_dtype(x)), self.weight.to(_working_dtype(x)), stride, dilation)
+        return convolve(x, self.weight, self.bias, stride, padding, dilation, self.groups)
 
 
 class _MaskedNorm(torch.autograd.Function):

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from voxtrain.models.features import Count
-from voxtrain.models.layers import BatchNorm, Conv, frame_mask
+from voxtrain.models.layers import BatchNorm, Conv, drop, frame_mask, masked
 
-Size = Literal["small", "5x5", "10x5", "15x5"]
+Size = Literal["small", "small_2d", "5x5", "10x5", "15x5"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Layout:
     depth: int  # separable convolutions in a block
     tail: tuple[int, int]
     width: int  # channels under the head
+    patches: int = 0  # above 0, two 2-D convolutions with this many channels do the stem's striding
 
     def frames(self, inputs: Count) -> Count:
         return (inputs - 1) // self.stride + 1
@@ -33,6 +35,7 @@ def _published(repeats: int) -> Layout:
 
 LAYOUTS: dict[Size, Layout] = {
     "small": Layout(4, (11, 192), ((5, 192),) * 3, 2, (5, 192), 256),
+    "small_2d": Layout(4, (1, 192), ((5, 192),) * 3, 2, (5, 192), 256, patches=16),
     "5x5": _published(1),
     "10x5": _published(2),
     "15x5": _published(3),
@@ -41,6 +44,8 @@ LAYOUTS: dict[Size, Layout] = {
 
 class Unit(nn.Module):
     """A depthwise convolution unless the kernel is 1, then a pointwise one and BatchNorm."""
+
+    dropout = 0.0
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, dilation: int = 1) -> None:
         super().__init__()
@@ -53,7 +58,25 @@ class Unit(nn.Module):
         self.norm = BatchNorm(outputs, eps=1e-3)
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return self.norm(self.pointwise(self.depthwise(x)), mask)
+        x = self.depthwise(x)
+        return self.norm(self.pointwise(drop(x, self.dropout) if self.training and self.dropout else x), mask)
+
+
+class Patches(nn.Module):
+    """Two 3 × 3 convolutions over time and bands, each of stride 2. A formant then looks alike in every voice."""
+
+    def __init__(self, mels: int, channels: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList([nn.Conv2d(1, channels, 3, 2, 1), nn.Conv2d(channels, channels, 3, 2, 1)])
+        self.outputs = channels * -(-mels // 4)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        x = x[..., None]
+        for conv in self.convs:
+            x, lengths = conv(x.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)), (lengths + 1) // 2
+            x = x.permute(0, 2, 3, 1)
+            x = masked(x.flatten(2).relu(), frame_mask(lengths, x.shape[1])).unflatten(2, x.shape[2:])
+        return x.flatten(2)
 
 
 class Block(nn.Module):
@@ -72,11 +95,12 @@ class Block(nn.Module):
 class QuartzNet(nn.Module):
     """Features `[B, T, mels]`, zero past their lengths, to logits `[B, T / stride, outputs]` and their lengths."""
 
-    def __init__(self, layout: Layout, mels: int, outputs: int) -> None:
+    def __init__(self, layout: Layout, mels: int, outputs: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.layout = layout
         kernel, channels = layout.stem
-        self.stem = Unit(mels, channels, kernel, stride=layout.stride)
+        self.patches = Patches(mels, layout.patches) if layout.patches else None
+        self.stem = Unit(self.patches.outputs, channels) if self.patches else Unit(mels, channels, kernel, layout.stride)
         self.blocks = nn.ModuleList()
         for kernel, width in layout.blocks:
             self.blocks.append(Block(channels, width, kernel, layout.depth))
@@ -84,13 +108,18 @@ class QuartzNet(nn.Module):
         kernel, width = layout.tail
         self.tail = nn.ModuleList([Unit(channels, width, kernel, dilation=2), Unit(width, layout.width)])
         self.head = Conv(layout.width, outputs, bias=True)
+        for unit in self.modules():
+            if isinstance(unit, Unit) and unit is not self.stem:
+                unit.dropout = dropout
+
+    def stages(self) -> list[list[nn.Module]]:
+        return [[self.stem, *filter(None, [self.patches])], *([block] for block in self.blocks), [self.head]]
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        lengths = self.layout.frames(lengths)
-        mask = frame_mask(lengths, self.layout.frames(x.shape[1]))
-        x = self.stem(x, mask).relu()
+        mask = frame_mask(self.layout.frames(lengths), self.layout.frames(x.shape[1]))
+        x = self.stem(self.patches(x, lengths) if self.patches else x, mask).relu()
         for block in self.blocks:
             x = block(x, mask)
         for unit in self.tail:
             x = unit(x, mask).relu()
-        return self.head(x), lengths
+        return self.head(x), self.layout.frames(lengths)

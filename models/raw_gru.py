@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.layers import Conv, frame_mask, moments
+from voxtrain.models.layers import Conv, frame_mask, standardized_filtering
 
 FIRST, REST = (10, 5), [(3, 2)] * 4 + [(2, 2)] * 2  # kernels and strides
 FIELD = 400  # samples under one output frame
@@ -30,26 +30,12 @@ class RawGru(nn.Module):
     def forward(self, audio: Tensor, lengths: Tensor | None) -> Tensor:
         windows = F.pad(audio, (0, max(0, FIELD - audio.shape[1]))).unfold(1, *FIRST)
         frames = None if lengths is None else (lengths.clamp_min(FIELD) - FIRST[0]) // FIRST[1] + 1
-        x = F.gelu(self._first_layer(windows, frame_mask(frames, windows.shape[1])))
+        mask = frame_mask(frames, windows.shape[1])
+        x = F.gelu(standardized_filtering(windows, mask, self.first.weight, self.gain, self.shift))
         for conv, (kernel, stride) in zip(self.convs, REST, strict=True):
             x = F.gelu(conv(x))  # unpadded, so a real frame never sees padding
             frames = None if frames is None else (frames - kernel) // stride + 1
         return self.project(self._final_states(x, frames))
-
-    def _first_layer(self, windows: Tensor, mask: Tensor | None) -> Tensor:
-        """The convolution and its GroupNorm, which has a group for each channel.
-
-        Both are linear in the windows, so each channel's variance follows from their 10 x 10 covariance, and the norm
-        folds into the filters. The model's largest activation is then written once, and never read for statistics.
-        """
-        with torch.autocast(windows.device.type, enabled=False):
-            centred = windows - moments(windows, mask)[0]
-            centred = centred if mask is None else centred * mask
-            covariance = centred.mT @ centred / (windows.shape[1] if mask is None else mask.sum(1, keepdim=True))
-            weight = self.first.weight.T
-            variance = ((covariance @ weight) * weight).sum(1, keepdim=True).clamp_min(0)
-            filters = weight * (variance + 1e-5).rsqrt() * self.gain
-        return torch.baddbmm(self.shift, centred, filters)
 
     @torch.compiler.disable
     def _final_states(self, x: Tensor, frames: Tensor | None) -> Tensor:

@@ -1,13 +1,18 @@
 """Corpus builders, and the commands that users type."""
 
+import importlib
+import io
 import json
 import os
+import signal
 import socket
 import struct
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import get_type_hints
 
 import numpy as np
 import psutil
@@ -16,7 +21,11 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
+from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
+
+from voxtrain.cli import main
+from voxtrain.script import parse_settings
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -125,3 +134,25 @@ def wandb_history(output):
             if items := record.history.item:
                 rows.append({item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items})
     return rows, path.parent / "files"
+
+
+def in_process(script, *flags):
+    """A script's `main` on its parsed flags, without the ten seconds that a launch takes."""
+    module = importlib.import_module(script)
+    settings = parse_settings(get_type_hints(module.main)["settings"], ["--report_to", "none", *map(str, flags)])
+    settings.cpu_threads = 1
+    try:
+        module.main(settings)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def command(*words):
+    """What `voxtrain WORDS` prints to stdout, run in this process."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with redirect_stdout(io.StringIO()) as output:
+            main([str(word) for word in words])
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return output.getvalue()

@@ -28,7 +28,7 @@ def test_files_that_are_not_a_resumable_run_are_not_overwritten(tmp_path):
 
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path):
-    RunFolder(tmp_path).mark_unsaved()
+    RunFolder(tmp_path).prepare()
     (tmp_path / "metrics.jsonl").touch()
     assert RunFolder(tmp_path).claim(None) is None
 

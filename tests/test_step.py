@@ -57,7 +57,7 @@ def test_uneven_accumulated_batches_step_like_one_large_batch(max_norm):
     assert_close(model.state_dict(), reference.state_dict())
 
 
-@pytest.mark.parametrize("optim", ["adamw", "adam", "sgd", "muon"])
+@pytest.mark.parametrize("optim", ["adamw", "adam", "sgd", "muon", "radam", "ranger", "novograd"])
 def test_a_non_finite_first_step_is_as_if_it_never_was(optim):
     model, x = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Linear(16, 1)), torch.randn(8, 16)
     reference = copy.deepcopy(model)

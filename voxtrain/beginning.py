@@ -11,6 +11,7 @@ from accelerate.optimizer import AcceleratedOptimizer
 
 from voxtrain.checkpoints import Progress, load_state
 from voxtrain.data.errors import UserError
+from voxtrain.data.stream import Stream
 from voxtrain.processes import on_main, say
 from voxtrain.settings import Settings, flatten
 from voxtrain.supply import Supply
@@ -31,14 +32,15 @@ def begin(
     """The progress of a new run, or that of `checkpoint`, whose state is then loaded."""
     identity = {
         "task": settings.task,
-        "training data (--train_data)": [f"{c.survey.rows} rows, {c.survey.fingerprint}" for c in task.stream.corpora],
+        "training data (--train_data)": _fingerprints(task.stream),
+        "--unlabeled_data": task.unlabeled and _fingerprints(task.unlabeled),
         "--optim": settings.optim,
         "--seed": settings.seed,
         **{f"--features.{name}": value for name, value in vars(settings.features).items()},
         **task.identity,
     }
     identity = json.loads(json.dumps(identity))  # as a checkpoint would give it back
-    saved = Progress.read(checkpoint) if checkpoint else None
+    saved = on_main(lambda: Progress.read(checkpoint)) if checkpoint else None
     per_epoch = saved.steps_per_epoch if saved else supply.steps_per_epoch
     steps = settings.max_steps or math.ceil(settings.num_train_epochs * per_epoch)
     progress = Progress(on_main(lambda: uuid.uuid4().hex[:12]), identity, flatten(settings), per_epoch, steps)
@@ -46,6 +48,7 @@ def begin(
         _refuse_another_run(saved, progress, checkpoint)
         load_state(accelerator, optimizer, checkpoint)
         progress.step, progress.health, progress.feeds = saved.step, saved.health, saved.feeds
+        progress.plateau, progress.judged = saved.plateau, saved.judged
         if checkpoint.parent.samefile(Path(str(settings.output_dir)).expanduser()):  # otherwise it is a branch
             progress.run_id = saved.run_id
     _describe(accelerator, task, supply, progress)
@@ -55,12 +58,18 @@ def begin(
     return progress
 
 
+def _fingerprints(stream: Stream) -> list[str]:
+    return [f"{corpus.survey.rows} rows, {corpus.survey.fingerprint}" for corpus in stream.corpora]
+
+
 def _refuse_another_run(saved: Progress, now: Progress, checkpoint: Path) -> None:
     differences = [
         f"  {name}: was {str(saved.identity.get(name))[:300]}, is now {str(value)[:300]}\n"
         for name, value in now.identity.items()
         if saved.identity.get(name) != value
     ]
+    if any(name in line for line in differences for name in ("--train_data", "--unlabeled_data")):
+        differences.append(f"  The run began on {' '.join(saved.settings['train_data']) or 'the demo corpus'}.\n")
     if differences:
         raise UserError(
             f"{checkpoint} belongs to a different run.\n{''.join(differences)}"
@@ -78,7 +87,7 @@ def _explain_changes(saved: Progress, now: Progress, supply: Supply) -> None:
         epochs = (now.steps - now.step) / supply.steps_per_epoch
         say(f"An epoch now takes about {supply.steps_per_epoch:,.0f} steps, so what is left is {epochs:,.1f} epochs.")
     harmless = Settings.__dataclass_fields__.keys() - SHAPE_BATCHES
-    if note := supply.feed.restore(saved.feeds, same_plan=changed <= harmless):
+    if note := supply.restore(saved.feeds, same_plan=changed <= harmless):
         say(note)
 
 
@@ -92,6 +101,8 @@ def _describe(accelerator: Accelerator, task: Task, supply: Supply, progress: Pr
     say(f"Parameters: {sum(parameter.numel() for parameter in task.plain_model.parameters()):,}")
     for corpus in corpora:
         say(f"Training:   {corpus.name}, {corpus.survey.rows:,} rows")
+    for corpus in task.unlabeled.corpora if task.unlabeled else ():
+        say(f"Unlabelled: {corpus.name}, {corpus.survey.rows:,} rows")
     for label, stream in task.evaluation.streams.items():
         say(f"Evaluation: {label} = {stream.corpora[0].name}, {stream.corpora[0].survey.rows:,} rows")
     hours, epochs = supply.estimate.seconds / 3600, progress.steps / progress.steps_per_epoch

@@ -17,6 +17,7 @@ from voxtrain.data.corpus import Corpus
 from voxtrain.data.demo import demo_corpus
 from voxtrain.data.errors import UserError
 from voxtrain.data.feed import Feed
+from voxtrain.data.remote import shown
 from voxtrain.data.sources import open_corpus
 from voxtrain.data.stream import Stream
 from voxtrain.processes import say
@@ -29,6 +30,10 @@ class Corpora:
     evaluation: dict[str, Corpus]
 
 
+def open_named(name: str, settings: Settings, held_out: bool = False) -> Corpus:
+    return open_corpus(name, settings.columns, held_out, settings.audio_root)
+
+
 def open_corpora(settings: Settings) -> Corpora:
     train, evaluation = settings.train_data, settings.eval_data
     if not train:
@@ -37,12 +42,12 @@ def open_corpora(settings: Settings) -> Corpora:
         train, evaluation = [str(demo / "train.jsonl")], evaluation or [f"dev={demo / 'dev.jsonl'}"]
     named: dict[str, Corpus] = {}
     for entry in evaluation:
-        match = None if Path(entry).exists() else re.fullmatch(r"(\w[\w.-]*)=(.+)", entry)
-        name, source = match.groups() if match else (re.sub(r"[^\w.-]", "_", Path(entry).absolute().stem), entry)
+        match = None if os.path.exists(entry) else re.fullmatch(r"(\w[\w.-]*)=(.+)", entry)
+        name, source = match.groups() if match else (re.sub(r"[^\w.-]", "_", Path(shown(entry)).absolute().stem), entry)
         if name in named:
             raise UserError(f"Two evaluation sets are called '{name}'. Name them: --eval_data a=DATA b=DATA.")
-        named[name] = open_corpus(source, settings.columns, held_out=True)
-    return Corpora([open_corpus(source, settings.columns) for source in train], named)
+        named[name] = open_named(source, settings, held_out=True)
+    return Corpora([open_named(source, settings) for source in train], named)
 
 
 def training_stream(

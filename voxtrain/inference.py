@@ -1,12 +1,19 @@
-"""What all trained models share: being opened, and being run over files and corpora."""
+"""What all trained models share: being opened, and being run over recordings and corpora."""
 
 import importlib
+import io
 import os
+import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+import soundfile
 import torch
 from safetensors import SafetensorError
+from tqdm import tqdm
 
 from voxtrain.data.audio import Clip, Decoder, probe
 from voxtrain.data.batching import INFERENCE_SECONDS, Batch, by_seconds, load_batch
@@ -18,7 +25,8 @@ if TYPE_CHECKING:
     from voxtrain.data.stream import Stream
 
 T = TypeVar("T")
-Paths = Sequence[str | os.PathLike[str]]
+Recording = str | os.PathLike[str] | np.ndarray | torch.Tensor
+Recordings = Sequence[Recording]
 CLASSES = {
     "asr": ("voxtrain.asr.recognizer", "Recognizer"),
     "speaker": ("voxtrain.speaker.verifier", "Verifier"),
@@ -27,14 +35,19 @@ CLASSES = {
 LONGEST_SECONDS = 1800  # of a clip that is taken whole
 
 
-def open_model(name: str, device: str | None = None) -> Any:
+def open_model(name: str, device: str | None = None, task: str | None = None, **options: Any) -> Any:
+    """`task` is what the model must be for, and `options` go to its class's `load`."""
     folder = find_model(name)
     config = read_config(folder)
-    if (task := str(config.get("task"))) not in CLASSES:
-        raise UserError(f"{name} is a model for '{task}', which this voxtrain does not know. Upgrade.")
-    module, kind = CLASSES[task]
+    if (found := str(config.get("task"))) not in CLASSES:
+        raise UserError(f"{name} is a model for '{found}', which this voxtrain does not know. Upgrade.")
+    if task not in (None, found):
+        raise UserError(f"{name} is a model for '{found}', and this needs one for '{task}'.")
+    module, kind = CLASSES[found]
     try:
-        opened = getattr(importlib.import_module(module), kind).load(folder, config)
+        opened = getattr(importlib.import_module(module), kind).load(folder, config, **options)
+    except pickle.UnpicklingError:
+        raise UserError(f"{name} holds more than weights, and nothing in a model is run. Use safetensors.") from None
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(f"{name} is damaged or incomplete: {error!r}. Copy the whole folder again.") from None
     try:
@@ -44,51 +57,87 @@ def open_model(name: str, device: str | None = None) -> Any:
     return opened
 
 
-def check_length(clip: Clip) -> None:
+def whole(clip: Clip) -> Clip:
+    """For models that take a clip at once."""
     if clip.seconds > LONGEST_SECONDS:
         raise UnusableRow(f"too long: {clip.seconds:.0f} s, and the limit is {LONGEST_SECONDS} s; cut it into parts")
+    return clip
 
 
-@torch.no_grad()
-def each_file(paths: Paths, sample_rate: int, predict: Callable[[Batch], Sequence[T]]) -> list[T | UnusableRow]:
-    """`predict` over files batched by length. The results are in order, with an error in place of a bad file's."""
-    if isinstance(paths, str | os.PathLike):
-        raise UserError(f"Give a list of paths, even for one file: [{os.fspath(paths)!r}].")
-    results: dict[int, T | UnusableRow] = {}
-    clips = []
-    for index, path in enumerate(os.fspath(path) for path in paths):
-        try:
-            check_length(clip := probe(Row(path, str(index), path), sample_rate))
-            clips.append(clip)
-        except UnusableRow as error:
-            results[index] = error
-    for group in by_seconds(clips, INFERENCE_SECONDS):
-        batch = load_batch(group, Decoder())
-        results |= {int(skip.where): UnusableRow(skip.reason) for skip in batch.skipped}
-        if batch.clips:
-            results.update(zip((int(clip.row.where) for clip in batch.clips), predict(batch), strict=True))
-    return [results[index] for index in range(len(paths))]
+@dataclass
+class Predictor(Generic[T]):
+    """Runs `predict` over recordings batched by length. `cut` makes parts of one, and `join` one result of theirs."""
+
+    sample_rate: int
+    predict: Callable[[Batch], Sequence[Any]]
+    cut: Callable[[Clip], list[Clip]] = lambda clip: [whole(clip)]
+    join: Callable[[list[Any]], T] = itemgetter(0)
+
+    @torch.no_grad()
+    def __call__(self, rows: Sequence[Row], advance: Callable[[float], object] = float) -> list[T | UnusableRow]:
+        """Results in order, with an error in place of a bad recording's. `advance` is told of the rows done."""
+        errors: dict[int, UnusableRow] = {}
+        clips, parts = [], [list[Any]() for _ in rows]
+        for index, row in enumerate(rows):
+            try:
+                clips += self.cut(probe(replace(row, where=str(index)), self.sample_rate))
+            except UnusableRow as error:
+                errors[index] = error
+        for group in by_seconds(clips, INFERENCE_SECONDS):
+            batch = load_batch(group, Decoder())
+            errors |= {int(skip.where): UnusableRow(skip.reason) for skip in batch.skipped}
+            for clip, part in zip(batch.clips, self.predict(batch) if batch.clips else [], strict=True):
+                parts[int(clip.row.where)].append(part)
+            advance(sum(1 / clip.parts for clip in group))
+        return [errors.get(index) or self.join(own) for index, own in enumerate(parts)]
 
 
-def all_or_error(paths: Paths, results: list[T | UnusableRow]) -> list[T]:
-    for path, result in zip(paths, results, strict=True):
+def _row(number: int, recording: Recording, sample_rate: int | None) -> Row:
+    if isinstance(recording, str | os.PathLike):
+        return Row(os.fspath(recording), "", os.fspath(recording))
+    samples = np.asarray(recording.detach().cpu() if isinstance(recording, torch.Tensor) else recording)
+    if not sample_rate or sample_rate < 1:
+        raise UserError("Arrays need their rate: add sample_rate=...")
+    if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
+        raise UserError(
+            f"Recording {number} must be a path, or float, int16 or int32 samples in one or two dimensions."
+        )
+    if samples.dtype.kind == "i":
+        samples = samples / -float(np.iinfo(samples.dtype).min)
+    if samples.ndim == 2:  # whichever way the channels lie, there are fewer of them than of samples
+        samples = samples.mean(int(np.argmin(samples.shape)))
+    soundfile.write(file := io.BytesIO(), samples.astype(np.float32), int(sample_rate), "FLOAT", format="RF64")
+    return Row(f"array {number}", "", file.getvalue())
+
+
+def all_or_error(predictor: Predictor[T], recordings: Recordings, sample_rate: int | None = None) -> list[T]:
+    samples = isinstance(recordings, np.ndarray) and recordings.dtype.kind in "fi"
+    if samples or isinstance(recordings, str | os.PathLike | torch.Tensor):
+        raise UserError("Give a list, even for one recording: [path] or [samples].")
+    rows = [_row(number, recording, sample_rate) for number, recording in enumerate(recordings)]
+    results = predictor(rows)
+    for row, result in zip(rows, results, strict=True):
         if isinstance(result, UnusableRow):
-            raise UserError(f"{os.fspath(path)}: {result}")
+            raise UserError(f"{row.id}: {result}")
     return results  # type: ignore[return-value]
 
 
 def one_pass(stream: "Stream", limit: float, skipped: list[Skip]) -> Iterator[Batch]:
     """The batches of one epoch, with a progress bar. Rows left out go to `skipped`, up to the share `limit`."""
-    from tqdm import tqdm
-
     from voxtrain.data.feed import Feed
     from voxtrain.data.tally import Tally
 
     tally = Tally(stream.corpora, limit)
-    with tqdm(total=stream.corpora[0].survey.rows, unit="clip", disable=None, leave=False) as bar:
+    with progress_bar(stream.corpora[0].survey.rows) as bar:
         for batch, _, examined in Feed(stream).deliveries(once=True):
             tally.add(batch.skipped, examined)
-            skipped += batch.skipped
             if batch.clips:
                 yield batch
-            bar.update(len(batch.clips) + len(batch.skipped))
+            bar.update(sum(1 / clip.parts for clip in batch.clips) + len(batch.skipped))
+    skipped += tally.skips.values()
+
+
+def progress_bar(recordings: int) -> tqdm:
+    """On a terminal only. Part of a long recording counts as part of one."""
+    shape = "{l_bar}{bar}| {n:,.0f}/{total:,.0f} [{elapsed}<{remaining}]"
+    return tqdm(total=recordings + 0.01, bar_format=shape, disable=None, leave=False, delay=1)

@@ -15,7 +15,7 @@ from voxtrain.checkpoints import Progress
 from voxtrain.display import describe_metrics
 from voxtrain.model_folder import read_config, write_model
 from voxtrain.processes import on_main, say
-from voxtrain.settings import Settings
+from voxtrain.settings import Settings, shareable
 from voxtrain.task import Task
 
 
@@ -37,9 +37,11 @@ class Keeper:
             "id": progress.run_id,
             "synthetic": not settings.train_data,
             "judged_on": first.corpora[0].survey.fingerprint + task.evaluation.variant if first else None,
+            "settings": shareable(settings),
         }
         self.kept = on_main(self._already_kept)
-        self.average = Average(self.model, progress.steps + 1 - round(settings.average_share * progress.steps))
+        first_step = 1 if settings.ema_decay else progress.steps + 1 - round(settings.average_share * progress.steps)
+        self.average = Average(self.model, first_step, settings.ema_decay)
 
     def _already_kept(self) -> dict[str, Any] | None:
         """The folder itself says what it holds: it may be newer than the checkpoint."""
@@ -51,8 +53,8 @@ class Keeper:
         self.task.plain_model.load_state_dict(self.model.state_dict() | self.average.mean)
         broadcast([*self.model.buffers(), *self.task.plain_model.buffers()])
 
-    def offer(self, step: int, scores: dict[str, float]) -> None:
-        """On the main process: write the plain model, unless a better one is there."""
+    def offer(self, step: int, scores: dict[str, float]) -> Any:
+        """On the main process: write the plain model, unless a better one is there. Returns its score."""
         if self.kept and self.kept["judged_on"] not in (None, self.record["judged_on"]):
             former = self.folder.with_name(f"model-step-{self.kept['step']}")
             shutil.copytree(self.folder, former, dirs_exist_ok=True)
@@ -64,9 +66,10 @@ class Keeper:
             score = scores[f"eval/{next(iter(self.task.evaluation.streams))}/{self.task.evaluation.metric}"]
             best = self.kept["score"] if self.kept else None
             if best is not None and math.isfinite(best) and not score <= best:
-                return
+                return score
         self.kept = self.record | {"step": step, "score": score, "metrics": scores}
         write_model(self.folder, self.task.export(scores), self.kept)
+        return score
 
     def summary(self) -> str:
         assert self.kept is not None

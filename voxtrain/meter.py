@@ -46,12 +46,15 @@ class Meter:
 
     def settle(self) -> None:
         """Wait for the device and look at the pending steps. Raises UserError on a streak of non-finite ones."""
+        if not self.pending:
+            return
         start, health = time.perf_counter(), self.health
         names = [*self.pending[0][1].terms, "grad_norm", "loss_scale"]
         values = [torch.stack([*o.terms.values(), o.grad_norm, o.loss_scale]).float() for _, o, _ in self.pending]
         means = self.accelerator.reduce(torch.stack(values), "mean").tolist()
         self.seconds += time.perf_counter() - start
-        for (step, _, rows), row in zip(self.pending, means, strict=True):
+        pending, self.pending = self.pending, []
+        for (step, _, rows), row in zip(pending, means, strict=True):
             figures = dict(zip(names, row, strict=True))
             loss, scale = figures["loss"], figures.pop("loss_scale")
             if math.isfinite(figures["grad_norm"]):
@@ -72,10 +75,11 @@ class Meter:
                     "the last checkpoint is sound. Lower --learning_rate, use bf16 in place of fp16, or look at "
                     "these rows:\n  " + "\n  ".join(health.suspects)
                 )
-        self.pending.clear()
 
     def figures(self) -> dict[str, float]:
         """Means over the settled steps since the last call."""
+        if not self.steps:
+            return {}
         local = [self.seconds, self.waited, self.audio, peak_memory_gb(self.accelerator.device)]
         seconds, waited, audio, memory = zip(*gather_object([local]), strict=True)
         train = {name: fmean(step[name] for step in self.good) for name in (self.good[0] if self.good else ())}

@@ -15,7 +15,7 @@ def curves(records: Sequence[Mapping[str, Any]]) -> dict[str, Figure]:
     for record in records:
         for key, value in record.items():
             group, _, name = key.partition("/")
-            if name and value is not None:
+            if name and value is not None and group != "layers":  # those have a picture of their own
                 groups.setdefault(group, {}).setdefault(name, []).append((record["step"], value))
     figures = {}
     for group, series in groups.items():

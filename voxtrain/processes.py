@@ -1,11 +1,15 @@
 """Start the `Accelerator`, and keep its processes in step."""
 
 import os
+import sys
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs, PartialState
 from accelerate.utils import GradientAccumulationPlugin, broadcast_object_list, set_seed
 from tqdm import tqdm
 
@@ -23,13 +27,17 @@ def make_accelerator(settings: Settings) -> Accelerator:
         torch.use_deterministic_algorithms(True)
     if settings.gradient_accumulation_steps == 1:
         settings.gradient_accumulation_steps = int(os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", 1))
+    warnings.filterwarnings("ignore", ".*broadcast_buffers", FutureWarning)  # the only name that Accelerate takes
     accelerator = Accelerator(
         cpu=not on_gpu(),  # left to itself, Accelerate starts CPU processes that do not know of each other
         mixed_precision=choose_precision(settings.mixed_precision),
-        log_with=None if settings.report_to == "none" else settings.report_to,
+        log_with="wandb" if settings.report_to == "wandb" else None,
         # `Stepper` accumulates by itself, because it weighs batches by their size.
         gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1, sync_with_dataloader=False),
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)],
+        kwargs_handlers=[
+            DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
+            InitProcessGroupKwargs(timeout=timedelta(seconds=settings.ddp_timeout)),
+        ],
     )
     if on_gpu():
         torch.backends.cudnn.benchmark = not settings.full_determinism
@@ -54,7 +62,9 @@ def loader_workers(settings: Settings) -> int:
 
 def say(message: str) -> None:
     if PartialState().is_main_process:
-        tqdm.write(message)
+        with suppress(BrokenPipeError):  # whoever read the output has gone, which is no reason to lose a step
+            tqdm.write(message)
+            sys.stdout.flush()
 
 
 def on_main(work: Callable[[], T]) -> T:

@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import os
+import re
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -11,9 +14,11 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from jsonargparse import ArgumentParser, get_loader
+from torch.distributed import DistError
 
 from voxtrain.data.errors import UserError
 from voxtrain.settings import Settings
+from voxtrain.stopping import Stopped, follow_launcher
 
 S = TypeVar("S", bound=Settings)
 
@@ -66,21 +71,39 @@ def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     first.add_argument("--config", action="append", default=[])
     recipes, flags = first.parse_known_args(arguments)
-    ahead = [f"--config={json.dumps(read_recipe(kind, name), ensure_ascii=False)}" for name in recipes.config]
+
+    def as_flag(recipe: str) -> str:
+        return f"--config={json.dumps(read_recipe(kind, recipe), ensure_ascii=False)}"
+
+    ahead = [as_flag(name) for name in recipes.config]
     if any(flag.partition("=")[0] == "--num_train_epochs" for flag in flags):
         ahead.append("--max_steps=null")
-    try:
-        values = parser.instantiate(parser.parse_args([*ahead, *flags]))
-    except argparse.ArgumentError as error:
-        raise UserError(f"{error}\nSee --help for the flags and their values.") from None
-    return kind(**{field.name: values[field.name] for field in fields(kind)})
+
+    def parse(words: list[str]) -> S:
+        try:
+            values = parser.instantiate(parser.parse_args(words))
+        except argparse.ArgumentError as error:
+            raise UserError(f"{error}\nSee --help for the flags and their values.") from None
+        return kind(**{field.name: values[field.name] for field in fields(kind)})
+
+    settings = parse([*ahead, *flags])
+    return parse([as_flag(base), *ahead, *flags]) if (base := settings.base_recipe()) else settings
 
 
 def run(main: Callable[[S], None], kind: type[S]) -> None:
+    follow_launcher()
+    again = "Run the same command to go on from the last checkpoint."
     try:
         main(parse_settings(kind, sys.argv[1:]))
     except UserError as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("Interrupted. Run the same command to go on from the last checkpoint.", file=sys.stderr)
-        sys.exit(130)
+    except (Stopped, KeyboardInterrupt) as stop:
+        number = stop.signal if isinstance(stop, Stopped) else signal.SIGINT
+        print(f"Stopped by {number.name}. {again}", file=sys.stderr)
+        sys.exit(128 + number)
+    except RuntimeError as error:
+        if not (isinstance(error, DistError) or re.search(r"DataLoader worker \(pid|/gloo/", str(error))):
+            raise
+        print(f"error: Lost another process of this run: {str(error).splitlines()[0]}\n{again}", file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(1)  # a tidy exit would wait for the one that is gone

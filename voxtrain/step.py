@@ -1,4 +1,4 @@
-"""One optimizer step. Nothing here waits for the device: whether the step was finite is decided on it."""
+"""One optimizer step. With a fused optimizer, nothing waits for the device: it decides if the step was finite."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from voxtrain.data.batching import Batch
 from voxtrain.task import Task
+from voxtrain.watching import Layers
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Stepper:
         # What a forward pass may change, such as BatchNorm's running statistics.
         self.statistics = [buffer for buffer in model.buffers() if id(buffer) in saved and buffer.is_floating_point()]
         self.one = torch.ones((), device=accelerator.device)
+        self.watch = False  # whether the next step should fill `layers`
+        self.layers: Layers | None = None
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float, progress: float) -> Outcome:
         accelerator, scaler = self.accelerator, self.accelerator.scaler
@@ -50,13 +53,16 @@ class Stepper:
 
         loss_scale = scaler.scale(self.one) if scaler else self.one
         accelerator.unscale_gradients()
+        self.layers = Layers.of(accelerator.unwrap_model(self.model, keep_torch_compile=False)) if self.watch else None
         grad_norm = self._clip()
         finite = grad_norm.isfinite()
-        if not scaler:  # the scaler tells fused optimizers to skip in just this way
+        fused = self.optimizer.defaults.get("fused")
+        if fused and not scaler:  # the scaler tells them to skip in just this way
             self.optimizer.optimizer.found_inf = (~finite).float()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        self.optimizer.step()
+        if fused or scaler or finite:
+            self.optimizer.step()
         self.optimizer.zero_grad()
 
         if self.statistics:

@@ -1,6 +1,7 @@
 """Writes that a kill or a power cut cannot leave half done."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +27,10 @@ def write_text(path: Path, text: str) -> None:
 def staged(folder: Path) -> Iterator[Path]:
     """Yields a scratch folder, which takes `folder`'s name once it is on disk.
 
-    If `folder` exists, its files are replaced one by one, each atomically, and `config.json` last.
+    If `folder` holds anything, its files are replaced one by one, each atomically, and `config.json` last.
     """
-    partial = folder.with_name(".partial")
+    # Checkpoints share one, so that the next save clears up after a kill.
+    partial = folder.with_name(f".{re.sub(r'^checkpoint-[0-9]+$', 'checkpoint', folder.name)}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
@@ -36,7 +38,7 @@ def staged(folder: Path) -> Iterator[Path]:
         written = sorted(partial.iterdir(), key=lambda path: path.name == "config.json")
         for path in [*written, partial]:
             _sync(path)
-        if folder.exists():
+        if folder.exists() and any(folder.iterdir()):
             for path in written:
                 path.replace(folder / path.name)
         else:

@@ -36,6 +36,7 @@ class Evaluation:
     predict: Callable[[Batch], list[dict[str, Any]]]  # a result for each clip; the loop adds its "id"
     score: Callable[[str, list[dict[str, Any]]], Report]  # of the stream with that name
     metric: str  # lower is better; on the first stream, it picks the best model
+    assemble: Callable[[list[dict[str, Any]]], list[dict[str, Any]]] = list  # joins the results of one row's parts
     sample_columns: Sequence[str] = ()  # what the table of samples shows of a result; a function is called for it
     variant: str = ""  # tells apart two ways to judge the first stream, whose scores cannot be compared
 
@@ -54,5 +55,7 @@ class Task:
     export: Callable[[dict[str, float]], dict[str, Any]]
     # What a resumed run may not change, by the name that the user will be told.
     identity: Mapping[str, object]
+    unlabeled: Stream | None = None  # each batch of `stream` then carries one of this
+    diagnose: Callable[[Mapping[str, float]], str | None] = lambda _: None  # what logged figures warn of
     pictures: Callable[[], dict[str, "Figure"]] = dict  # of the plain model, at each evaluation and at the end
     next_steps: str = ""  # commands to print at the end; {model} is the model's folder

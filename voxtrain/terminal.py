@@ -5,56 +5,70 @@ import os
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tqdm import tqdm
 
-from voxtrain.data.batching import Batch
-from voxtrain.data.errors import UnusableRow, UserError
-from voxtrain.data.listings import files_below, is_audio
-from voxtrain.data.rows import Skip
+from voxtrain.data.errors import UnusableRow, UserError, printable
+from voxtrain.data.listings import files_below, is_audio, is_list
+from voxtrain.data.rows import Row, Skip, weight_of
 from voxtrain.display import describe_metrics
-from voxtrain.inference import each_file
+from voxtrain.inference import Predictor, progress_bar
 
 if TYPE_CHECKING:
     from voxtrain.data.corpus import Corpus
 
 T = TypeVar("T")
 FILES_AT_A_TIME = 512  # sorted by length among themselves
+BYTES_AT_A_TIME = 256 << 20  # where rows hold their audio
 
 
-def audio_files(names: Sequence[str]) -> list[str]:
-    """The files named, and the audio files below the folders named."""
-    paths = []
-    for name in names:
-        found = [os.path.join(name, file) for file in files_below(Path(name)) if is_audio(file)]
-        if os.path.isdir(name) and not found:
-            raise UserError(f"There is no audio file below {name}.")
-        paths += found or [name]
-    return paths
+class Inputs:
+    """The recordings that a command names: files, the audio below folders, and the rows of lists."""
 
+    def __init__(self, names: Sequence[str], arguments: Namespace) -> None:
+        self.sources: list[str | Corpus] = []
+        for name in names:
+            found = [os.path.join(name, file) for file in files_below(Path(name)) if is_audio(file)]
+            if is_list(name) or (os.path.isdir(name) and (not found or os.path.exists(f"{name}/wav.scp"))):
+                self.sources.append(named_corpus(name, arguments))
+            else:
+                self.sources += found or [name]
+        self.paths = [source for source in self.sources if isinstance(source, str)]
+        self.corpora = [source for source in self.sources if not isinstance(source, str)]
+        self.single = self.sources == list(names[:1])
+        self.total, self.failed = len(self.paths) + sum(corpus.survey.rows for corpus in self.corpora), 0
 
-def good_results(
-    paths: Sequence[str], sample_rate: int, predict: Callable[[Batch], Sequence[T]]
-) -> Iterator[tuple[str, T]]:
-    """Paths with their results, in order. A bad file is reported and passed over."""
-    with tqdm(total=len(paths), unit="file", disable=None, leave=False, delay=1) as bar:
-        for at in range(0, len(paths), FILES_AT_A_TIME):
-            some = paths[at : at + FILES_AT_A_TIME]
-            for path, result in zip(some, each_file(some, sample_rate, predict), strict=True):
-                if isinstance(result, UnusableRow):
-                    tqdm.write(f"{path}: {result}", sys.stderr)
-                else:
-                    yield path, result
-            bar.update(len(some))
+    def _groups(self) -> Iterator[list[Row]]:
+        rows, held = [], 0
+        for source in self.sources:
+            for row in [Row(source, "", source)] if isinstance(source, str) else source.rows():
+                rows.append(row)
+                held += weight_of(row)
+                if len(rows) == FILES_AT_A_TIME or held > BYTES_AT_A_TIME:
+                    yield rows
+                    rows, held = [], 0
+        yield rows
 
+    def results(self, predictor: Predictor[T]) -> Iterator[tuple[str, T]]:
+        """Paths or ids with their results, in order. A bad recording is reported and passed over."""
+        with progress_bar(self.total) as bar:
+            for rows in self._groups():
+                for row, result in zip(rows, predictor(rows, bar.update), strict=True):
+                    # Segments with no id of their own go by their file's name, and need telling apart.
+                    name = f"{row.id}#t={row.start:g}" if row.id == row.session else row.id
+                    if isinstance(result, UnusableRow):
+                        self.failed += 1
+                        tqdm.write(printable(f"{name}: {result}"), sys.stderr)
+                    else:
+                        yield name, result
 
-def require_all(done: int, paths: Sequence[str]) -> None:
-    if done < len(paths):
-        raise UserError(f"{len(paths) - done} of {len(paths)} files could not be used.")
+    def require_all(self) -> None:
+        if self.failed:
+            raise UserError(f"{self.failed} of {self.total} recordings could not be used.")
 
 
 @contextmanager
@@ -69,21 +83,18 @@ def new_file(name: str, overwrite: bool) -> Iterator[Path]:
         (Path(folder) / path.name).replace(path)
 
 
-def refuse_speaker_flags(arguments: Namespace) -> None:
-    if arguments.trials or arguments.cohort or arguments.calibrate:
-        raise UserError(f"--trials, --cohort and --calibrate are for speaker models, and {arguments.model} is not one.")
-
-
 def named_corpus(name: str, arguments: Namespace, held_out: bool = True) -> "Corpus":
     from voxtrain.data.sources import open_corpus
 
     chosen = {role: getattr(arguments, f"{role}_column") for role in ("audio", "text", "speaker")}
-    return open_corpus(name, {role: column for role, column in chosen.items() if column}, held_out)
+    return open_corpus(
+        name, {role: column for role, column in chosen.items() if column}, held_out, arguments.audio_root
+    )
 
 
 def report_left_out(skipped: Sequence[Skip]) -> None:
     for skip in skipped:
-        print(f"left out {skip.where}: {skip.reason}", file=sys.stderr)
+        print(printable(f"left out {skip.where}: {skip.reason}"), file=sys.stderr)
 
 
 def print_metrics(metrics: Mapping[str, Any], skipped: Sequence[Skip], as_json: bool) -> None:

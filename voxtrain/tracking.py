@@ -1,12 +1,11 @@
-"""Send the same figures to `metrics.jsonl`, `plots/` and W&B. Only the main process starts and logs."""
+"""Send the same figures to `metrics.jsonl`, `plots/` and the dashboard. Only the main process starts and logs."""
 
+import io
 import json
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,56 +14,43 @@ from accelerate import Accelerator
 
 from voxtrain import storage
 from voxtrain.checkpoints import Progress
-from voxtrain.processes import say
+from voxtrain.dashboards import Dashboard, Entry
 from voxtrain.settings import Settings, as_recipe
 from voxtrain.task import Report, Sound
+from voxtrain.watching import Layers
 
 REDRAW_SECONDS = 120
 
 
 class Tracker:
-    def __init__(self, accelerator: Accelerator, folder: Path) -> None:
-        self.accelerator, self.folder, self.drawn = accelerator, folder, time.monotonic()
-        self.metrics, self.plots = folder / "metrics.jsonl", folder / "plots"
-        self.wandb: Any = None
+    def __init__(self, accelerator: Accelerator, settings: Settings, folder: Path) -> None:
+        self.accelerator, self.settings, self.folder, self.drawn = accelerator, settings, folder, time.monotonic()
+        self.metrics, self.plots, self.dashboard = folder / "metrics.jsonl", folder / "plots", Dashboard()
 
-    def start(self, settings: Settings, progress: Progress) -> None:
+    def start(self, progress: Progress) -> None:
         """Forgets what was logged after the checkpoint, since those steps are about to be taken again."""
         self.plots.mkdir(exist_ok=True)
-        kept = [json.dumps(record) + "\n" for record in self._records() if record["step"] <= progress.step]
-        storage.write_text(self.metrics, "".join(kept))
-        storage.write_text(self.folder / "config.yaml", as_recipe(settings))
-        if settings.report_to == "wandb":
-            self._start_wandb(progress.run_id, settings.run_name or self.folder.absolute().name, asdict(settings))
-
-    def _start_wandb(self, run_id: str, name: str, config: Mapping[str, Any]) -> None:
-        with self._wandb_may_fail():
-            import wandb
-
-            quiet = {"silent": True, "console": "off", "save_code": False, "disable_git": True}
-            options: dict[str, Any] = {"id": run_id, "name": name, "dir": str(self.folder), "settings": quiet}
-            chosen = wandb.setup(wandb.Settings(**quiet)).settings.mode
-            if chosen == "online" and wandb.login(prompt=False, verify=False):
-                options["resume"] = "allow"
-            elif chosen != "disabled":
-                options["mode"] = "offline"
-            project = os.environ.get("WANDB_PROJECT", "voxtrain")
-            self.accelerator.init_trackers(project, dict(config), {"wandb": options})
-            run = self.accelerator.get_tracker("wandb", unwrap=True)
-            # W&B drops a `step=` below the last one, as happens after a resume. As a key, it may go back.
-            run.define_metric("*", step_metric="step")
-            self.wandb = wandb
-            if chosen != "disabled":
-                say(f"W&B: offline, in {self.folder / 'wandb'}" if run.offline else f"W&B: {run.url}")
+        kept = [record for record in self._records() if record["step"] < progress.step + progress.judged]
+        storage.write_text(self.metrics, "".join(json.dumps(record) + "\n" for record in kept))
+        storage.write_text(self.folder / "config.yaml", as_recipe(self.settings))
+        if self.settings.report_to != "none":
+            self.dashboard.start(self.accelerator, self.settings, self.folder, progress)
 
     def log(
-        self, step: int, figures: Mapping[str, float], reports: Mapping[str, Report], draw: Callable[[], dict[str, Any]]
+        self,
+        step: int,
+        figures: Mapping[str, float],
+        reports: Mapping[str, Report],
+        draw: Callable[[], dict[str, Any]],
+        layers: Layers | None,
     ) -> None:
         """`draw` makes pictures of the model itself."""
-        record = {"step": step} | {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        figures = {**figures, **(layers.norms if layers else {})}
+        record = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
+            file.write(json.dumps({"step": step} | record) + "\n")
         drawn = {f"model/{title}": figure for title, figure in draw().items()}
+        drawn |= {"model/layers": layers.figure()} if layers else {}
         drawn |= {f"eval/{name}/{title}": figure for name, r in reports.items() for title, figure in r.figures.items()}
         pictures = {key: self.plots / (key.partition("/")[2].replace("/", "_") + ".png") for key in drawn}
         for key, figure in drawn.items():
@@ -72,11 +58,8 @@ class Tracker:
         for name, report in reports.items():
             if report.samples:
                 self._write_samples(name, report.samples)
-        if self.wandb:
-            with self._wandb_may_fail():
-                media = {key: self.wandb.Image(str(path)) for key, path in pictures.items()}
-                media |= {f"eval/{name}/samples": self._table(r.samples) for name, r in reports.items() if r.samples}
-                self.accelerator.log(record | media)
+        tables = {f"eval/{name}/samples": report.samples for name, report in reports.items() if report.samples}
+        self.dashboard.call("log", Entry(step, record, pictures, tables, layers.histograms if layers else {}))
         if time.monotonic() - self.drawn > REDRAW_SECONDS:
             self.draw()
 
@@ -91,13 +74,11 @@ class Tracker:
         pass
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.dashboard.call("finish", None if error else self.folder / "model")
+        self.accelerator.trackers.clear()
         if self.accelerator.is_main_process:
             with suppress(OSError):  # a full disk has been reported already
                 self.draw()
-        if self.wandb:
-            with self._wandb_may_fail():
-                self.wandb.finish(exit_code=int(error is not None))
-        self.accelerator.trackers.clear()
 
     def _write_samples(self, name: str, samples: list[dict[str, Any]]) -> None:
         rows = [{key: value for key, value in row.items() if key != "recording"} for row in samples]
@@ -105,23 +86,12 @@ class Tracker:
             for key, value in row.items():
                 if isinstance(value, Sound):
                     row[key] = f"{name}_{number:02}_{key}.wav"
-                    soundfile.write(self.plots / row[key], *value)
+                    soundfile.write(wav := io.BytesIO(), *value, format="WAV")  # so that a full disk is an OSError
+                    (self.plots / row[key]).write_bytes(wav.getvalue())
         storage.write_text(self.plots / f"{name}_samples.json", json.dumps(rows, indent=1, ensure_ascii=False))
-
-    def _table(self, rows: list[dict[str, Any]]) -> Any:
-        cells = [[self.wandb.Audio(*v) if isinstance(v, Sound) else v for v in row.values()] for row in rows]
-        return self.wandb.Table(columns=list(rows[0]), data=cells)
 
     def _records(self) -> Iterator[dict[str, Any]]:
         if self.metrics.exists():
             for line in self.metrics.read_bytes().splitlines():
                 with suppress(ValueError):  # a kill can cut the last line short
                     yield json.loads(line)
-
-    @contextmanager
-    def _wandb_may_fail(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # no dashboard is worth a run
-            self.wandb = None
-            say(f"W&B failed, and training goes on without it: {error}")

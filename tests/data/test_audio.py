@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -25,6 +26,10 @@ def pitch(samples):
         ("a.wav", 8_000, 1, "ULAW"),
         ("a.wav", 44_100, 2, "PCM_24"),
         ("a.wav", 96_000, 6, "FLOAT"),
+        ("a.wav", 11_025, 1, "PCM_U8"),
+        ("a.wav", 16_000, 1, "PCM_32"),
+        ("a.wav", 48_000, 1, "DOUBLE"),
+        ("a.nist", 8_000, 2, "ULAW"),
         ("a.flac", 22_050, 2, "PCM_16"),
         ("a.ogg", 48_000, 2, "OPUS"),
         ("a.mp3", 44_100, 1, "MPEG_LAYER_III"),
@@ -68,3 +73,51 @@ def test_the_cache_gives_the_same_samples_without_the_file(tmp_path):
     decoded = cache.read(crop)
     Path(path).unlink()
     assert np.array_equal(cache.read(crop), decoded)
+
+
+def encode(path, samples, codec, rate=44_100):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return str(path)
+
+
+def chirp(seconds, rate):
+    time = np.arange(seconds * rate) / rate
+    return (0.5 * np.sin(2 * np.pi * (200 * time + 30 * time**2))).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.m4a", "aac"), ("a.m4a", "alac"), ("a.webm", "libopus"), ("a.mp3", "mp3")]
+)
+def test_compressed_files_and_their_segments_line_up_with_the_original(tmp_path, name, codec):
+    path, original = encode(tmp_path / name, chirp(20, 48_000), codec, 48_000), chirp(20, 16_000)
+    for audio in path, Path(path).read_bytes():
+        assert len(read(audio)) == pytest.approx(len(original), abs=400)
+        for start in 0, 0.1, 7.123, 19:
+            part = read(audio, start=start, duration=1.0)
+            assert np.median(np.abs(part - original[round(16_000 * start) :][:16_000])) < 0.01  # one sample off: 0.03
+
+
+def test_an_mp3_with_no_length_in_its_header_is_read_whole(tmp_path):
+    loud_then_quiet = np.random.default_rng(0).uniform(-0.5, 0.5, 441_000) * (np.arange(441_000) < 44_100)
+    soundfile.write(tmp_path / "a.mp3", loud_then_quiet, 44_100, bitrate_mode="VARIABLE", compression_level=0.3)
+    content = (tmp_path / "a.mp3").read_bytes()
+    second_frame = content.index(b"\xff\xfb", 100)
+    assert b"Xing" in content[:second_frame]
+    assert len(whole := read(content[second_frame:])) == pytest.approx(160_000, abs=1500)
+    assert np.abs(read(content[second_frame:], start=0.75, duration=0.2) - whole[12_000:15_200])[50:-50].max() < 1e-3
+
+
+def test_a_playlist_in_place_of_audio_opens_nothing(tmp_path):
+    tone(tmp_path / "other.wav")
+    (tmp_path / "a.m4a").write_text("ffconcat version 1.0\nfile other.wav\n")
+    with pytest.raises(UnusableRow, match="unreadable"):
+        read(str(tmp_path / "a.m4a"))
+
+
+def test_a_name_is_found_however_its_accents_are_written(tmp_path):
+    tone(tmp_path / "cafe\u0301.wav")
+    assert len(read(str(tmp_path / "caf\u00e9.wav"))) == 4800

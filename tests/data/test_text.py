@@ -30,7 +30,7 @@ def test_random_text_survives_the_vocabulary(pieces):
     assert not pieces or Vocabulary.of_pieces(texts[::-1], pieces).tokens == vocabulary.tokens
     for text in texts:
         assert normalize(text, "basic") == text
-        assert vocabulary.decode(vocabulary.encode(text)) == text
+        assert "".join(vocabulary.spellings[token] for token in vocabulary.encode(text)).strip() == text
 
 
 def test_an_unknown_character_is_not_the_blank():

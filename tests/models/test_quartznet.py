@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from benchmarks import textbook
-from voxtrain.models.ctc import CtcConfig, CtcModel, ctc_loss, frames_needed, greedy_decode
+from voxtrain.models.ctc import CtcConfig, CtcModel
+from voxtrain.models.ctc_losses import ctc_loss, frames_needed
 from voxtrain.models.features import FeatureConfig
 from voxtrain.models.masking import MaskConfig
 from voxtrain.models.quartznet import LAYOUTS, QuartzNet
@@ -80,8 +81,3 @@ def test_frames_needed_is_where_the_loss_turns_finite(seed):
     needed, log_probs = frames_needed(tokens), torch.randn(2, 20, 3).log_softmax(-1)
     loss = ctc_loss(log_probs, [needed, needed - 1], torch.tensor([tokens] * 2), [len(tokens)] * 2)
     assert loss.isfinite().tolist() == [True, False]
-
-
-def test_greedy_decoding_merges_repeats_and_ignores_padding():
-    path = torch.tensor([[2, 2, 0, 2, 3, 3, 0, 4]])
-    assert greedy_decode(F.one_hot(path).float(), torch.tensor([7])) == [[2, 2, 3]]

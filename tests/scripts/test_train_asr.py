@@ -92,7 +92,7 @@ def test_recordings_are_attached_on_request(speech, tmp_path):
 def test_transcribe_carries_on_past_a_bad_file_and_ends_non_zero(trained, speech):
     row = read_jsonl(speech / "train.jsonl")[0]
     done = cli("transcribe", trained / "model", "gone.wav", row["audio_filepath"], "--json", ok=False)
-    assert json.loads(done.stdout) == [{"path": row["audio_filepath"], "text": row["text"]}]
+    assert [(each["path"], each["text"]) for each in json.loads(done.stdout)] == [(row["audio_filepath"], row["text"])]
     assert "gone.wav" in done.stderr and "Traceback" not in done.stderr
 
 

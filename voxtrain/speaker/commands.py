@@ -12,20 +12,18 @@ import numpy as np
 import torch
 
 from voxtrain import storage
-from voxtrain.data.errors import UserError
+from voxtrain.data.errors import UserError, printable
 from voxtrain.data.rows import Skip
-from voxtrain.inference import check_length, one_pass
+from voxtrain.inference import one_pass, whole
 from voxtrain.model_folder import CONFIG, find_model, read_config
 from voxtrain.speaker.scoring import as_norm, averaged
 from voxtrain.speaker.verifier import Verifier
 from voxtrain.terminal import (
-    audio_files,
-    good_results,
+    Inputs,
     named_corpus,
     new_file,
     print_metrics,
     report_left_out,
-    require_all,
 )
 
 if TYPE_CHECKING:
@@ -34,9 +32,9 @@ if TYPE_CHECKING:
 
 
 def embed(model: Verifier, arguments: Namespace) -> None:
-    paths = audio_files(arguments.audio)
+    inputs = Inputs(arguments.audio, arguments)
     with new_file(arguments.output, arguments.overwrite) if arguments.output else nullcontext() as output:
-        results = list(good_results(paths, model.sample_rate, model.embed_batch))
+        results = list(inputs.results(model.predictor))
         if output:
             with output.open("wb") as file:
                 np.savez(file, paths=[path for path, _ in results], embeddings=[vector for _, vector in results])
@@ -44,8 +42,8 @@ def embed(model: Verifier, arguments: Namespace) -> None:
         print(json.dumps([{"path": path, "embedding": vector.tolist()} for path, vector in results]))
     elif not arguments.output:
         for path, vector in results:
-            print(path, " ".join(f"{value:.6f}" for value in vector), sep="\t")
-    require_all(len(results), paths)
+            print(printable(path), " ".join(f"{value:.6f}" for value in vector), sep="\t")
+    inputs.require_all()
 
 
 def verify(model: Verifier, arguments: Namespace) -> None:
@@ -127,7 +125,7 @@ def _score(model: Verifier, arguments: Namespace, needs_answers: bool) -> tuple[
         return scored, scored.scores, skipped
     members = []
     for corpus in cohorts:  # a member is a speaker's mean embedding, or a clip where speakers are not named
-        results, groups = describe(in_one_pass(corpus, model.sample_rate, check_length)), dict[object, list[int]]()
+        results, groups = describe(in_one_pass(corpus, model.sample_rate, whole)), dict[object, list[int]]()
         for index, result in enumerate(results):
             groups.setdefault(result["speaker"] or index, []).append(index)
         members.append(averaged(np.stack([result["embedding"] for result in results]), list(groups.values())))

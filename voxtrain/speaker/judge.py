@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from voxtrain.data.audio import Clip
-from voxtrain.data.corpus import Corpus, Lane
+from voxtrain.data.corpus import Corpus
 from voxtrain.data.crops import require_speaker
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.trials import Trials, locate, make_trials, read_trials
-from voxtrain.inference import check_length
+from voxtrain.inference import whole
 from voxtrain.speaker.scoring import ErrorCurve, averaged, cosine_scores
 
 
@@ -58,7 +58,7 @@ class Judge:
         if needs_answers and (same is None or same.all() or not same.any()):
             raise UserError(f"An error rate needs both same-speaker and different-speaker answers in {trials}.")
         # Look for the clips now, so that a missing one does not wait for the first evaluation.
-        rows = (row for block in corpus.blocks(Lane(), np.random.default_rng(0)) for row in block() if not row.problem)
+        rows = (row for row in corpus.rows() if not row.problem)
         clips = [(row.id, row.audio if isinstance(row.audio, str) else "") for row in rows]
         found = [clips[at] for group in locate(self.listed[0], clips, corpus.root, corpus.name) for at in group]
         self.wanted = {identifier for identifier, _ in found}
@@ -66,10 +66,10 @@ class Judge:
             raise UserError(f"{trials} needs {gone[0]}, which is missing.")
 
     def stream(self, sample_rate: int) -> Stream:
-        def check(clip: Clip) -> None:
-            check_length(clip)
+        def check(clip: Clip) -> Clip:
             if self.listed is None:
                 require_speaker(clip)
+            return whole(clip)
 
         return in_one_pass(self.corpus, sample_rate, check, self.wanted)
 

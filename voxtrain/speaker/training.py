@@ -6,8 +6,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor, nn
 
 from voxtrain.corpora import Corpora, example_data, first_batch
+from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream
 from voxtrain.inference import open_model
@@ -19,7 +21,7 @@ from voxtrain.processes import say
 from voxtrain.settings import Settings
 from voxtrain.speaker.judge import Judge, Scored
 from voxtrain.speaker.verifier import Verifier
-from voxtrain.task import Evaluation, Report
+from voxtrain.task import Evaluation, Report, Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,9 +78,7 @@ def starting_model(settings: EmbedderSettings, corpora: Corpora) -> Verifier:
         channels, size = WIDTHS[settings.encoder]
         shape = settings.channels or channels, settings.embedding_size or size
         return Verifier(Embedder(EmbedderConfig(settings.features, settings.encoder, *shape)), heard)
-    start = open_model(settings.init_from, "cpu")
-    if not isinstance(start, Verifier):
-        raise UserError(f"--init_from {settings.init_from} is a model for '{start.task}', not for speakers.")
+    start: Verifier = open_model(settings.init_from, "cpu", "speaker")
     config = start.model.config
     settings.features, settings.encoder = config.features, config.encoder
     settings.channels, settings.embedding_size = config.channels, config.size
@@ -117,6 +117,20 @@ class Assessment:
         calibrate = "" if streams else " --calibrate"
         self.next_steps = (
             f"  voxtrain verify {{model}} {' '.join(clips)}\n  voxtrain evaluate {{model}} {data}{calibrate}"
+        )
+
+    def task(self, stream: Stream, loss: Callable[[Batch, float], dict[str, Tensor]], plain: nn.Module) -> Task:
+        """`plain` holds the verifier's model."""
+        return Task(
+            stream=stream,
+            loss=loss,
+            count=lambda batch: len(batch.clips),
+            plain_model=plain,
+            evaluation=self.evaluation,
+            export=self.files,
+            identity=self.identity,
+            pictures=lambda: self.attention(stream),
+            next_steps=self.next_steps,
         )
 
     def _score(self, name: str, results: list[dict[str, Any]]) -> Report:

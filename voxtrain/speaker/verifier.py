@@ -1,7 +1,6 @@
 """A trained speaker model."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
-from voxtrain.inference import Paths, all_or_error, each_file
+from voxtrain.inference import Predictor, Recording, Recordings, all_or_error
 from voxtrain.model_folder import load_weights, model_files
 from voxtrain.models.embedder import Embedder, EmbedderConfig
 from voxtrain.models.features import FeatureConfig
@@ -38,20 +37,27 @@ class Verifier:
     def sample_rate(self) -> int:
         return self.model.config.features.sample_rate
 
-    def embed(self, paths: Paths) -> np.ndarray:
-        """Float32 `[len(paths), size]`, centred and of unit length, so a dot product is a score."""
-        rows = all_or_error(paths, each_file(paths, self.sample_rate, self.embed_batch))
-        return np.array(rows, np.float32).reshape(len(paths), self.model.config.size)
+    @property
+    def predictor(self) -> Predictor[np.ndarray]:
+        return Predictor(self.sample_rate, self.embed_batch)
+
+    def embed(self, audio: Recordings, sample_rate: int | None = None) -> np.ndarray:
+        """Of files, or of arrays at `sample_rate`: float32 `[len(audio), size]`.
+
+        Rows are centred and of unit length, so a dot product is a score.
+        """
+        rows = all_or_error(self.predictor, audio, sample_rate)
+        return np.array(rows, np.float32).reshape(len(rows), self.model.config.size)
 
     def verify(
-        self, first: str | os.PathLike[str], second: str | os.PathLike[str], threshold: float | None = None
+        self, first: Recording, second: Recording, threshold: float | None = None, sample_rate: int | None = None
     ) -> Verdict:
-        """Compare two files. Silence is refused: any two silences would match."""
-        paths = [first, second]
-        results = all_or_error(paths, each_file(paths, self.sample_rate, self._embed_with_loudness))
-        for path, (_, decibels) in zip(paths, results, strict=True):
+        """Compare two recordings. Silence is refused: any two silences would match."""
+        predictor = Predictor[tuple[np.ndarray, float, str]](self.sample_rate, self._embed_with_loudness)
+        results = all_or_error(predictor, [first, second], sample_rate)
+        for _, decibels, name in results:
             if decibels < SILENCE_DB:
-                raise UserError(f"{os.fspath(path)} is silent (never above {SILENCE_DB} dB), so it has no speaker.")
+                raise UserError(f"{name} is silent (never above {SILENCE_DB} dB), so it has no speaker.")
         score, threshold = float(results[0][0] @ results[1][0]), self.threshold if threshold is None else threshold
         return Verdict(score, threshold, None if threshold is None else score >= threshold)
 
@@ -59,14 +65,14 @@ class Verifier:
         batch = batch.to(next(self.model.parameters()).device)
         return list(F.normalize(self.model(batch.audio, batch.lengths)).cpu().numpy())
 
-    def _embed_with_loudness(self, batch: Batch) -> list[tuple[np.ndarray, float]]:
+    def _embed_with_loudness(self, batch: Batch) -> list[tuple[np.ndarray, float, str]]:
         loudness, width = [], self.sample_rate // 50
         for audio, clip in zip(batch.audio, batch.clips, strict=True):
             # The ends are left out: resampling turns a constant offset into a step there.
             frames = audio[width : clip.samples - width]
             spread = frames.unfold(0, width, width).std(1).max() if len(frames) >= width else torch.zeros(())
             loudness.append(20 * float(spread.log10()))
-        return list(zip(self.embed_batch(batch), loudness, strict=True))
+        return list(zip(self.embed_batch(batch), loudness, (clip.row.id for clip in batch.clips), strict=True))
 
     def describe(self, batch: Batch) -> list[dict[str, Any]]:
         """Each clip's embedding, with what trials need to know of it."""

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from voxtrain.data.errors import UserError
 from voxtrain.data.rows import Skip
 from voxtrain.inference import one_pass
-from voxtrain.terminal import named_corpus, new_file, print_metrics, refuse_speaker_flags
+from voxtrain.terminal import named_corpus, new_file, print_metrics
 from voxtrain.tts.voice import Span, Voice
 
 
@@ -75,7 +75,6 @@ def align(model: Voice, arguments: Namespace) -> None:
 def evaluate(model: Voice, arguments: Namespace) -> None:
     from voxtrain.tts.scoring import Examiner
 
-    refuse_speaker_flags(arguments)
     if arguments.vocoder:
         model.use_vocoder(arguments.vocoder)
     examiner, skipped = Examiner(model, arguments.recognizer), list[Skip]()

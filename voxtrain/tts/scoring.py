@@ -1,14 +1,10 @@
 """How good a voice is: its distance from the recordings, its alignments, and what a recogniser hears."""
 
 import math
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
-import soxr
 import torch
 from torch import Tensor
 from torchaudio.functional import create_dct
@@ -17,7 +13,8 @@ from voxtrain.asr.scoring import error_rates
 from voxtrain.data.audio import Clip
 from voxtrain.data.batching import Batch
 from voxtrain.data.corpus import Corpus
-from voxtrain.data.errors import UnusableRow, UserError
+from voxtrain.data.errors import UnusableRow
+from voxtrain.data.rows import LONGEST_TEXT
 from voxtrain.data.spoken import spell_out
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.symbols import read
@@ -46,32 +43,9 @@ def mel_cepstral_distortion(first: Tensor, second: Tensor) -> tuple[float, int]:
     return float((path * distances).sum()), int(path.sum())
 
 
-def open_listener(name: str) -> Callable[[np.ndarray, int], str]:
-    """Samples and their rate to words, by a voxtrain recogniser or one of transformers'."""
-    from transformers import PreTrainedConfig, pipeline
-
-    try:
-        if "format_version" not in PreTrainedConfig.get_config_dict(name)[0]:
-            theirs = pipeline("automatic-speech-recognition", name, trust_remote_code=False)
-            return lambda audio, rate: theirs(soxr.resample(audio, rate, theirs.feature_extractor.sampling_rate))[
-                "text"
-            ]
-    except (OSError, ValueError) as error:
-        raise UserError(f"--recognizer {name} did not open: {error}") from None
-    if (ours := open_model(name)).task != "asr":
-        raise UserError(f"--recognizer {name} is a model for '{ours.task}', not a recogniser.")
-
-    def listen(audio: np.ndarray, rate: int) -> str:
-        with tempfile.TemporaryDirectory() as folder:
-            soundfile.write(path := Path(folder) / "speech.wav", audio, rate, "FLOAT")
-            return ours.transcribe([path])[0]
-
-    return listen
-
-
 class Examiner:
     def __init__(self, voice: Voice, recognizer: str | None) -> None:
-        self.voice, self.listen = voice, open_listener(recognizer) if recognizer else None
+        self.voice, self.listener = voice, open_model(recognizer, task="asr") if recognizer else None
 
     def stream(self, corpus: Corpus, label: str | None, report: Callable[[str], None]) -> Stream:
         """`label` may be a speaker, for rows that name none, or the corpus in speakers' names like `CORPUS/ID`."""
@@ -87,16 +61,14 @@ class Examiner:
             report(f"{strangers} speaker(s) of {corpus.name} are not the model's, and get the mean of its voices.")
         targets = Targets(voice, lambda row: speaker(row.speaker), strict=False)
 
-        def prepare(clip: Clip, rng: np.random.Generator) -> Clip:
-            self._reference(clip := targets(clip, rng))
+        def prepare(clip: Clip) -> Clip:
+            self._reference(clip := targets(clip))
             return clip
 
-        texts = (read(row.text or "", voice.alphabet.config) for row in corpus.labels())
+        texts = (read(text, voice.alphabet.config) for text in corpus.texts() if len(text) <= LONGEST_TEXT)
         if lost := sorted({symbol for reading in texts for symbol in voice.alphabet.encode(reading)[1]}):
             report(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.")
-        stream = in_one_pass(corpus, voice.sample_rate, lambda clip: None)
-        stream.prepare = prepare
-        return stream
+        return in_one_pass(corpus, voice.sample_rate, prepare)
 
     @staticmethod
     def _reference(clip: Clip) -> np.ndarray | None:
@@ -131,9 +103,9 @@ class Examiner:
                 even = np.arange(1, len(reference) + 1) * clip.seconds / (len(reference) + 1)
                 found = np.stack([self.voice.boundaries(paths[at]), even])
                 result["boundaries_near"] = np.abs(found - reference) <= TOLERANCE
-            if self.listen:
+            if self.listener:
                 said = spell_out(clip.row.text or "", self.voice.alphabet.config.language, for_espeak=False)
-                heard = self.listen(self.voice.to_audio(spoken[at, :length]), self.voice.sample_rate)
+                (heard,) = self.listener.transcribe([self.voice.to_audio(spoken[at, :length])], self.voice.sample_rate)
                 result |= {"reference": normalize(said, "basic"), "hypothesis": normalize(heard, "basic")}
             results.append(result)
         return results
@@ -143,4 +115,4 @@ class Examiner:
         metrics = {"mcd": float(decibels / steps)}
         if near := [result["boundaries_near"] for result in results if "boundaries_near" in result]:
             metrics["alignment_accuracy"], metrics["even_split_accuracy"] = np.concatenate(near, 1).mean(1).tolist()
-        return metrics | (error_rates(results) if self.listen else {})
+        return metrics | (error_rates(results) if self.listener else {})

@@ -8,15 +8,12 @@ from pathlib import Path
 import torch
 
 from voxtrain.data.corpus import Corpus
-from voxtrain.data.errors import UserError
 from voxtrain.data.feed import Feed
 from voxtrain.data.rows import Row
 from voxtrain.data.stream import Stream
-from voxtrain.inference import open_model
 from voxtrain.models.bdp_vae import BdpVae
 from voxtrain.processes import on_main, say
 from voxtrain.tts.targets import text_inputs
-from voxtrain.tts.voice import Voice
 
 FLAT_START_SECONDS = 1200
 NAMELESS = {"train", "training", "metadata", "manifest", "data"}  # such a corpus goes by its parent folder
@@ -43,13 +40,6 @@ class SpeakerNames:
 
     def of(self, row: Row) -> str | None:
         return self.names.get((row.corpus, row.speaker))
-
-
-def open_voice(name: str) -> Voice:
-    voice = open_model(name, "cpu")
-    if not isinstance(voice, Voice):
-        raise UserError(f"--init_from {name} is a model for '{voice.task}', not a voice.")
-    return voice
 
 
 def grown(old: BdpVae, symbols: int, speakers: int) -> BdpVae:

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxtrain.data.audio import Clip
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UnusableRow
-from voxtrain.data.rows import Row
+from voxtrain.data.rows import Row, check_text_length
 from voxtrain.data.symbols import read
 from voxtrain.tts.voice import Voice
 
@@ -25,9 +25,10 @@ class Targets:
     speaker: Callable[[Row], int]
     strict: bool  # in training, a symbol that cannot be read would teach the others a wrong sound
 
-    def __call__(self, clip: Clip, _: np.random.Generator) -> Clip:
+    def __call__(self, clip: Clip, _: np.random.Generator | None = None) -> Clip:
         if clip.seconds > LONGEST_SECONDS:
             raise UnusableRow(f"too long: {clip.seconds:.0f} s, and the limit is {LONGEST_SECONDS} s; cut it up")
+        check_text_length(clip.row)
         tokens, lost = self.voice.alphabet.encode(read(clip.row.text or "", self.voice.alphabet.config))
         if lost and self.strict:
             raise UnusableRow(f"symbols that cannot be spoken: {', '.join(map(repr, sorted(lost)))}")

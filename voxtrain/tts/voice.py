@@ -14,7 +14,7 @@ from torch import Tensor
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
 from voxtrain.data.symbols import Alphabet, Reading, TextConfig, read, read_sentences
-from voxtrain.inference import all_or_error, each_file
+from voxtrain.inference import Predictor, Recording, all_or_error
 from voxtrain.model_folder import load_weights, model_files
 from voxtrain.models.bdp_vae import BdpVae, NetworkConfig, Text, VaeConfig
 from voxtrain.models.mels import MelConfig
@@ -82,12 +82,14 @@ class Voice:
         audio = self.model.mels.griffin_lim(mels) if self.vocoder is None else self.vocoder.to(self.device)(mels)
         return (audio / audio.abs().max().clamp_min(1)).cpu().numpy()
 
-    def align(self, path: str | os.PathLike[str], text: str, speaker: str | None = None) -> list[Span]:
-        """When each token of `text` is said in a recording."""
+    def align(
+        self, audio: Recording, text: str, speaker: str | None = None, sample_rate: int | None = None
+    ) -> list[Span]:
+        """When each token of `text` is said in a file, or in an array at `sample_rate`."""
         (tokens,) = self._tokens([read(text, self.alphabet.config)])
 
         def spans(batch: Batch) -> list[list[Span]]:
-            frames = self.model.config.features.frames(batch.clips[0].samples)
+            frames, path = self.model.config.features.frames(batch.clips[0].samples), batch.clips[0].row.id
             if frames < len(tokens):
                 raise UserError(f"{path} has {frames} frames, too few for the {len(tokens)} tokens of its text.")
             if frames * len(tokens) > MOST_CELLS:
@@ -98,7 +100,7 @@ class Voice:
             times = [0.0, *self.boundaries(best[0]).tolist(), batch.clips[0].seconds]
             return [list(map(Span, self.alphabet.decode(tokens), times, times[1:]))]
 
-        return all_or_error([path], each_file([path], self.sample_rate, spans))[0]
+        return all_or_error(Predictor[list[Span]](self.sample_rate, spans), [audio], sample_rate)[0]
 
     def boundaries(self, path: Tensor) -> np.ndarray:
         """The seconds at which the tokens of a `[T, N]` path meet: midway between two frames' centres."""

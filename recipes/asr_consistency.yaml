@@ -1,0 +1,20 @@
+# The most that two CPU cores make of an hour or so of speech, in under twenty minutes: consistency-regularised CTC.
+model: small_2d
+dropout: 0.1
+word_pieces: 256
+loss: {consistency: 0.3}
+optim: muon
+max_steps: 8000
+batch_seconds: 36
+learning_rate: 5.0e-3
+lr_scheduler_type: linear
+warmup_steps: 0.03
+weight_decay: 0.3
+average_share: 0.2
+speeds: [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
+features: {normalize: level, window_ms: 25}
+masks: {bands: 2, band_width: 10, spans: 16, span_width: 10, span_share: 0.04, colour: 0.6, warp: 1.2}
+audio_cache_gb: 4
+eval_steps: 2000
+save_steps: 2000
+logging_steps: 50

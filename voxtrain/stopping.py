@@ -1,0 +1,75 @@
+"""Stop at a step's edge, on all processes together: for a signal, a lost launcher, or one process's trouble."""
+
+import os
+import signal
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as distributed
+from accelerate.utils import gather_object
+
+ORPHAN_SECONDS = 30  # that a process whose launcher has died gets for its checkpoint
+ECHO_SECONDS = 2  # one Ctrl-C arrives twice, from the terminal and from the launcher
+
+
+class Stopped(Exception):
+    """The run was asked to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal = signal.Signals(signal_number)
+
+
+def follow_launcher() -> None:
+    """If a launcher started this process, take its death for SIGTERM. A shell's exit is no reason to stop."""
+    parent = psutil.Process(os.getppid() or os.getpid())
+    names = {os.path.basename(word).partition(".")[0] for word in parent.cmdline()[:3]}
+    if "TORCHELASTIC_RUN_ID" not in os.environ and not names & {"accelerate", "accelerate-launch"}:
+        return
+
+    def watch() -> None:
+        while os.getppid() == parent.pid:
+            time.sleep(0.2)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # it was a pipe to the launcher
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(ORPHAN_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class Stop:
+    """While entered, SIGTERM and Ctrl-C only ask. A later Ctrl-C exits at once."""
+
+    def __init__(self, timeout: float) -> None:
+        self.reason: Exception | None = None
+        self.since = 0.0
+        # On the host, so that asking the others never waits for a GPU.
+        several = distributed.is_initialized() and distributed.get_world_size() > 1
+        self.group: Any = distributed.new_group(backend="gloo", timeout=timedelta(seconds=timeout)) if several else None
+
+    def __enter__(self) -> "Stop":
+        self.handlers = {number: signal.signal(number, self._asked) for number in (signal.SIGTERM, signal.SIGINT)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self.handlers.items():
+            if not self.since:  # otherwise the signal's echo would cut the exit short
+                signal.signal(number, handler)
+
+    def _asked(self, number: int, _: object) -> None:
+        if self.since and number == signal.SIGINT and time.monotonic() - self.since > ECHO_SECONDS:
+            os._exit(128 + number)
+        self.since, self.reason = self.since or time.monotonic(), self.reason or Stopped(number)
+
+    def check(self) -> None:
+        """Every process calls this at the same point. If any has a `reason` to stop, all raise it."""
+        wanted = torch.tensor(int(self.reason is not None))
+        if self.group:
+            distributed.all_reduce(wanted, group=self.group)
+        if wanted:
+            raise next(reason for reason in gather_object([self.reason]) if reason)
