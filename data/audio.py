@@ -78,7 +78,7 @@ def _decoder(source: bytes | IO[bytes], stack: ExitStack) -> Any:
     """`source` is an encoded path, or an open file."""
 
     def raw() -> IO[bytes]:
-        return stack.enter_context(open(source, "rb")) if isinstance(source, bytes) else source  # noqa: SIM115
+        return stack.enter_context(open(source, "rb")) if isinstance(source, bytes) else source
 
     try:
         file, refusal = soundfile.SoundFile(source), None

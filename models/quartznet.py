@@ -100,7 +100,9 @@ class QuartzNet(nn.Module):
         self.layout = layout
         kernel, channels = layout.stem
         self.patches = Patches(mels, layout.patches) if layout.patches else None
-        self.stem = Unit(self.patches.outputs, channels) if self.patches else Unit(mels, channels, kernel, layout.stride)
+        self.stem = (
+            Unit(self.patches.outputs, channels) if self.patches else Unit(mels, channels, kernel, layout.stride)
+        )
         self.blocks = nn.ModuleList()
         for kernel, width in layout.blocks:
             self.blocks.append(Block(channels, width, kernel, layout.depth))

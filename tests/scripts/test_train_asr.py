@@ -1,13 +1,28 @@
 import json
 import shutil
 import sys
+from itertools import pairwise
 
+import jiwer
+import numpy as np
 import pytest
 import soundfile
 import soxr
+import torch
 
 import voxtrain
-from tests.helpers import CORPORA, cli, launch, needs_recordings, read_jsonl, run, tone, wandb_history, write_jsonl
+from tests.helpers import (
+    CORPORA,
+    cli,
+    command,
+    launch,
+    needs_recordings,
+    read_jsonl,
+    run,
+    tone,
+    wandb_history,
+    write_jsonl,
+)
 from tests.hub import serve
 
 
@@ -94,6 +109,70 @@ def test_transcribe_carries_on_past_a_bad_file_and_ends_non_zero(trained, speech
     done = cli("transcribe", trained / "model", "gone.wav", row["audio_filepath"], "--json", ok=False)
     assert [(each["path"], each["text"]) for each in json.loads(done.stdout)] == [(row["audio_filepath"], row["text"])]
     assert "gone.wav" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.fixture(scope="module")
+def long_recording(speech, tmp_path_factory):
+    """Forty clips as one file: its path, their texts, and the seconds at which each ends."""
+    rows, path = read_jsonl(speech / "train.jsonl")[:40], tmp_path_factory.mktemp("long") / "long.flac"
+    clips = [soundfile.read(row["audio_filepath"])[0] for row in rows]
+    soundfile.write(path, np.concatenate(clips), 16_000)
+    return path, [row["text"] for row in rows], np.cumsum([len(clip) / 16_000 for clip in clips])
+
+
+def test_a_long_recording_is_heard_in_chunks_with_its_words_in_their_places(trained, long_recording, monkeypatch):
+    path, _, ends = long_recording
+    model = voxtrain.load(trained)
+    (chunked,) = model.transcribe_words([path])
+    monkeypatch.setattr("voxtrain.asr.chunks.WHOLE_SECONDS", 1000)
+    (whole,) = model.transcribe_words([path])
+    assert ends[-1] > 60 and len(whole.words) > 60
+    # This model normalises each chunk by its own statistics and knows only its own clips, so words do differ.
+    assert jiwer.cer(whole.text, chunked.text) < 0.5 and len(chunked.words) == pytest.approx(len(whole.words), rel=0.2)
+    assert all(0 <= a.start < a.end <= b.end <= ends[-1] + 0.001 for a, b in pairwise(chunked.words))
+    assert chunked.words[-1].end > ends[-3]
+
+
+def test_evaluate_scores_a_long_recording_as_one_row_and_explains_the_errors(trained, long_recording, tmp_path):
+    path, texts, _ = long_recording
+    rows = [
+        {"audio_filepath": str(path), "text": " ".join(texts)},
+        {"audio_filepath": tone(tmp_path / "a.wav"), "text": "Ü"},
+    ]
+    found = json.loads(command("evaluate", trained, manifest := write_jsonl(tmp_path / "m.jsonl", rows), "--json"))
+    heard = voxtrain.load(trained).transcribe([row["audio_filepath"] for row in rows])
+    expected = jiwer.process_words([rows[0]["text"], "ü"], heard)
+    assert [found[key] for key in ("wer", "substitutions", "insertions", "deletions")] == [
+        getattr(expected, key) for key in ("wer", "substitutions", "insertions", "deletions")
+    ]
+    assert (found["utterances"], found["unknown_characters"]) == (2, {"ü": 1})
+    assert "95% interval" in command("evaluate", trained, manifest)
+
+
+def test_transcribe_takes_folders_and_manifests_and_writes_subtitles(trained, speech, tmp_path):
+    rows = read_jsonl(speech / "train.jsonl")
+    lines = command("transcribe", trained, speech / "train.jsonl").splitlines()
+    assert len(lines) == 60 and lines[0] == f"{rows[0]['audio_filepath']}\t{rows[0]['text']}"
+    for folder in "in/a", "in/b":
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(rows[0]["audio_filepath"], tmp_path / folder / "clip.wav")
+    command("transcribe", trained, tmp_path / "in", "--format", "srt", "--output", tmp_path / "out")
+    command("transcribe", trained, tmp_path / "in/a/clip.wav", "--output", tmp_path / "one.vtt")
+    for path in "out/a/clip.srt", "out/b/clip.srt", "one.vtt":
+        assert " --> 00:00:0" in (cues := (tmp_path / path).read_text()) and rows[0]["text"][:20] in cues
+    with pytest.raises(SystemExit, match="--overwrite"):
+        command("transcribe", trained, tmp_path / "in", "--format", "srt", "--output", tmp_path / "out")
+
+
+def test_arrays_give_what_their_file_gives(trained, speech):
+    row, model = read_jsonl(speech / "train.jsonl")[0], voxtrain.load(trained)
+    whole = soundfile.read(row["audio_filepath"], dtype="int16")[0]
+    arrays = [whole, whole / 32768, np.stack([whole] * 2), np.stack([whole] * 2, 1), torch.tensor(whole / 32768)]
+    assert model.transcribe(arrays, 16_000) == [row["text"]] * 5
+    assert model.transcribe([soxr.resample(whole, 16_000, 48_000)], sample_rate=48_000) == [row["text"]]
+    for mistake, message in ((whole, 16_000), "Give a list"), (([whole],), "sample_rate"):
+        with pytest.raises(voxtrain.UserError, match=message):
+            model.transcribe(*mistake)
 
 
 def test_a_model_opens_by_its_hub_id(trained, speech, tmp_path):

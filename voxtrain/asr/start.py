@@ -77,7 +77,10 @@ def identity(settings: AsrSettings, recognizer: Recognizer) -> dict[str, object]
         shape = {"type": model.network.config.model_type, "parameters": sum(p.numel() for p in model.parameters())}
     else:
         assert isinstance(model, CtcModel)
-        shape = {"size": None if settings.init_from else settings.model, **{k: v for k, v in asdict(model.config.layout).items() if v}}
+        shape = {
+            "size": None if settings.init_from else settings.model,
+            **{k: v for k, v in asdict(model.config.layout).items() if v},
+        }
     return {
         "--model": shape,
         "--freeze_layers": settings.freeze_layers or None,

@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from voxtrain.exporting import Graph, waveforms
+from voxtrain.models.raw_gru import RawGru
 from voxtrain.speaker.verifier import Verifier
 
 
@@ -18,7 +20,39 @@ class _UnitLength(nn.Module):
         return F.normalize(self.model(audio))
 
 
+class _Gru(nn.Module):
+    """Writes ONNX's own GRU, because the exporter's rendering of `nn.GRU` fails on lengths that vary."""
+
+    def __init__(self, gru: nn.GRU) -> None:
+        super().__init__()
+        self.gru = gru
+
+    def forward(self, x: Tensor) -> tuple[None, Tensor]:
+        if not torch.compiler.is_exporting():
+            return self.gru(x)
+        x, size = x.transpose(0, 1), self.gru.hidden_size
+        for layer in range(self.gru.num_layers):
+            kinds = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+            inputs, hidden, *biases = (self._both_ways(f"{kind}_l{layer}") for kind in kinds)
+            frames, final = torch.onnx.ops.symbolic_multi_out(
+                "GRU",
+                (x, inputs, hidden, torch.cat(biases, 1)),
+                {"direction": "bidirectional", "hidden_size": size, "linear_before_reset": 1},
+                dtypes=(x.dtype, x.dtype),
+                shapes=([x.shape[0], 2, x.shape[1], size], [2, x.shape[1], size]),
+            )
+            x = torch.cat([frames[:, 0], frames[:, 1]], -1)
+        return None, final
+
+    def _both_ways(self, name: str) -> Tensor:
+        """PyTorch's gates are reset, update, new. ONNX has the first two the other way round."""
+        reset, update, new = torch.stack([getattr(self.gru, name + way) for way in ("", "_reverse")]).chunk(3, 1)
+        return torch.cat([update, reset, new], 1)
+
+
 def graph(verifier: Verifier, arguments: Namespace) -> Graph:
+    if isinstance(encoder := verifier.model.encoder, RawGru):
+        encoder.add_module("gru", _Gru(encoder.gru))
     return Graph(
         _UnitLength(verifier.model),
         {"audio": {0: "clips", 1: "samples"}},
