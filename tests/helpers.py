@@ -117,12 +117,11 @@ def assert_same_weights(a, b):
     assert [name for name in a if not torch.equal(a[name], b[name])] == []
 
 
-def wandb_history(output):
-    """The rows of an offline run. Its log is a 7-byte header, then 32 KiB blocks of record fragments."""
+def wandb_records(path):
+    """An offline run's log is a 7-byte header, then 32 KiB blocks of record fragments."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    (path,) = output.glob("wandb/offline-run-*/*.wandb")
-    log, at, pending, rows = path.read_bytes(), 7, b"", []
+    log, at, pending = path.read_bytes(), 7, b""
     while at + 7 <= len(log):
         if (left := 32768 - at % 32768) < 7:
             at += left
@@ -130,9 +129,14 @@ def wandb_history(output):
         _, length, kind = struct.unpack_from("<IHB", log, at)
         pending, at = pending + log[at + 7 : at + 7 + length], at + 7 + length
         if kind in (1, 4):  # a whole record, or the last part of one
-            record, pending = Record.FromString(pending), b""
-            if items := record.history.item:
-                rows.append({item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items})
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def wandb_history(output):
+    (path,) = output.glob("wandb/offline-run-*/*.wandb")
+    rows = [record.history.item for record in wandb_records(path) if record.history.item]
+    rows = [{item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in row} for row in rows]
     return rows, path.parent / "files"
 
 

@@ -1,5 +1,6 @@
-"""A local stand-in for the few Hub endpoints that reading needs. `root/OWNER/NAME` is a repository."""
+"""A local stand-in for the few Hub endpoints that reading and pushing need. `root/OWNER/NAME` is a repository."""
 
+import base64
 import hashlib
 import json
 import re
@@ -24,8 +25,40 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def write(self, url):
+        """Makes repositories and takes commits. Every file is asked for inline, so none goes to large-file storage."""
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers.get("Authorization") != "Bearer hf_test":
+            return self.answer(401, {"error": "Invalid credentials"})
+        if url.path == "/api/validate-yaml":
+            return self.answer(200, {})
+        if url.path == "/api/repos/create":
+            asked = json.loads(body)
+            name = f"{asked.get('organization') or 'me'}/{asked['name']}"
+            if new := not (self.server.root / name).exists():
+                (self.server.root / name).mkdir(parents=True)
+                if asked.get("private") or asked.get("visibility") == "private":
+                    (self.server.root / f"{name}.private").touch()
+            return self.answer(200 if new else 409, {"url": f"http://{self.headers['Host']}/{name}"})
+        name, verb = re.fullmatch(r"/api/models/(.+)/(preupload|commit)/main", url.path).groups()
+        if verb == "preupload":
+            files = [
+                {"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in json.loads(body)["files"]
+            ]
+            return self.answer(200, {"files": files})
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                (self.server.root / name / line["value"]["path"]).write_bytes(
+                    base64.b64decode(line["value"]["content"])
+                )
+        return self.answer(
+            200, {"commitUrl": f"http://{self.headers['Host']}/{name}/commit/{COMMIT}", "commitOid": COMMIT}
+        )
+
     def do_GET(self):
         url = urlsplit(self.path)
+        if self.command == "POST" and "paths-info" not in url.path:
+            return self.write(url)
         pattern = r"/(?:api/)?(?:datasets/|models/)?([^/]+/[^/]+)(?:/(\w[\w-]*)/[^/]+/?(.*))?"
         name, verb, inside = re.fullmatch(pattern, unquote(url.path)).groups()
         repo = self.server.root / name
@@ -39,7 +72,8 @@ class Handler(BaseHTTPRequestHandler):
         target = repo / (inside or "")
         if verb in (None, "revision"):
             files = [{"rfilename": entry(path)["path"]} for path in repo.rglob("*") if path.is_file()]
-            return self.answer(200, {"id": name, "sha": COMMIT, "siblings": files})
+            private = (self.server.root / f"{name}.private").exists()
+            return self.answer(200, {"id": name, "sha": COMMIT, "siblings": files, "private": private})
         if verb == "paths-info":
             asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
             return self.answer(

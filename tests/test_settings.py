@@ -10,9 +10,13 @@ from voxtrain.data.errors import UserError
 from voxtrain.script import parse_settings
 from voxtrain.settings import as_recipe, flatten
 
-SCRIPTS = {"asr": AsrSettings, "quartznet": AsrSettings, "ge2e": Ge2eSettings, "tts": TtsSettings} | dict.fromkeys(
-    ["speaker", "ecapa"], SpeakerSettings
-)
+SCRIPTS = {
+    "asr": AsrSettings,
+    "quartznet": AsrSettings,
+    "fastconformer": AsrSettings,
+    "ge2e": Ge2eSettings,
+    "tts": TtsSettings,
+} | dict.fromkeys(["speaker", "ecapa"], SpeakerSettings)
 
 
 def parse(*words):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 import torch
+import torch.distributed as distributed
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs, PartialState
 from accelerate.utils import GradientAccumulationPlugin, broadcast_object_list, set_seed
 from tqdm import tqdm
@@ -28,6 +29,12 @@ def make_accelerator(settings: Settings) -> Accelerator:
     if settings.gradient_accumulation_steps == 1:
         settings.gradient_accumulation_steps = int(os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", 1))
     warnings.filterwarnings("ignore", ".*broadcast_buffers", FutureWarning)  # the only name that Accelerate takes
+    timeout = timedelta(seconds=settings.ddp_timeout)
+    if attempt := int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)):
+        # After --max_restarts, the launcher's store still holds the addresses of the processes that died.
+        store, rank, ranks = next(distributed.rendezvous("env://", timeout=timeout))
+        store = distributed.PrefixStore(f"attempt-{attempt}", store)
+        distributed.init_process_group("nccl" if on_gpu() else "gloo", None, timeout, ranks, rank, store)
     accelerator = Accelerator(
         cpu=not on_gpu(),  # left to itself, Accelerate starts CPU processes that do not know of each other
         mixed_precision=choose_precision(settings.mixed_precision),
@@ -36,7 +43,7 @@ def make_accelerator(settings: Settings) -> Accelerator:
         gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1, sync_with_dataloader=False),
         kwargs_handlers=[
             DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
-            InitProcessGroupKwargs(timeout=timedelta(seconds=settings.ddp_timeout)),
+            InitProcessGroupKwargs(timeout=timeout),
         ],
     )
     if on_gpu():

@@ -196,7 +196,9 @@ def test_a_checkpoint_with_only_the_first_fields_of_format_1_resumes(flags, calm
     assert_undisturbed(tmp_path / "run", calm(1))
 
 
-@pytest.mark.parametrize("file", ["model/model.safetensors", "checkpoint-60/optimizer.bin"], ids=["during the export", "during the save"])
+@pytest.mark.parametrize(
+    "file", ["model/model.safetensors", "checkpoint-60/optimizer.bin"], ids=["during the export", "during the save"]
+)
 def test_a_full_disk_leaves_the_last_checkpoint_and_model(flags, calm, tmp_path, file):
     output = shutil.copytree(calm(1), tmp_path / "run")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
