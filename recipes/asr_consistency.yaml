@@ -4,7 +4,7 @@ dropout: 0.1
 word_pieces: 256
 loss: {consistency: 0.3}
 optim: muon
-max_steps: 8000
+max_steps: 12000
 batch_seconds: 36
 learning_rate: 5.0e-3
 lr_scheduler_type: linear

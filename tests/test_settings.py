@@ -5,10 +5,16 @@ from tests.helpers import ROOT
 from train_asr import AsrSettings
 from train_ge2e import Ge2eSettings
 from train_speaker import SpeakerSettings
-from train_tts import TtsSettings
+from train_tts import TtsSettings, starting_voice
+from voxtrain.asr.start import starting_recognizer
+from voxtrain.corpora import Corpora
 from voxtrain.data.errors import UserError
+from voxtrain.data.sources import open_corpus
+from voxtrain.optimization import make_optimizer
 from voxtrain.script import parse_settings
 from voxtrain.settings import as_recipe, flatten
+from voxtrain.speaker.training import starting_model
+from voxtrain.tts.start import SpeakerNames
 
 SCRIPTS = {
     "asr": AsrSettings,
@@ -74,9 +80,20 @@ def test_help_explains_every_flag(kind, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", sorted(path.name for path in (ROOT / "recipes").glob("*.yaml")))
-def test_every_recipe_parses_and_names_no_data(recipe):
+def test_every_recipe_builds_its_model_and_names_no_data(recipe, speech):
     (kind,) = [kind for prefix, kind in SCRIPTS.items() if recipe.startswith(prefix)]
-    assert parse_settings(kind, ["--config", recipe]).train_data == []
+    settings = parse_settings(kind, ["--config", recipe])
+    assert settings.train_data == []
+    corpora = Corpora([open_corpus(str(speech / "dev.jsonl"))], {})
+    if kind is AsrSettings:
+        model = starting_recognizer(settings, corpora.train).model
+    elif kind is TtsSettings:
+        model = starting_voice(settings, corpora, SpeakerNames(corpora.train, False)).model
+    else:
+        model = starting_model(settings, corpora).model
+    assert sum(len(group["params"]) for group in make_optimizer(model, settings).param_groups) == len(
+        [*model.parameters()]
+    )
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "accelerate_configs").glob("*.yaml")))

@@ -81,7 +81,7 @@ class Tensorboard:
         try:
             from torch.utils.tensorboard import SummaryWriter
         except ImportError:
-            raise UserError("--report_to tensorboard needs the extra: pip install 'voxtrain[tensorboard]'.") from None
+            raise UserError("--report_to tensorboard needs its extra: pip install tensorboard") from None
         # Steps that were logged after the checkpoint are hidden, since they are about to be taken again.
         self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.step + progress.judged)
         say(f"TensorBoard: {folder / 'tensorboard'}")

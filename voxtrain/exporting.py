@@ -72,7 +72,7 @@ def export(graph: Graph, arguments: Namespace) -> None:
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError:
-        raise UserError("Export needs the extra: pip install 'voxtrain[onnx]'.") from None
+        raise UserError("Export needs the `onnx` extra: pip install onnxruntime onnxscript") from None
     if sum(parameter.nbytes for parameter in graph.module.parameters()) > LARGEST:
         raise UserError(f"{arguments.model} has over {LARGEST / 1e9:g} GB of weights, which one ONNX file cannot hold.")
     graph.module.cpu().eval()

@@ -42,7 +42,7 @@ class BeamSearch:
         try:
             from ctc_beam_decoder import BeamSearchDecoder
         except ImportError:
-            raise UserError("A language model needs the extra: pip install 'voxtrain[lm]'.") from None
+            raise UserError("A language model needs the `lm` extra: pip install ctc-beam-decoder") from None
         if width < 1 or not np.isfinite([weight, word_bonus]).all():
             raise UserError("The beam must be at least 1 wide, and the language model's weights finite.")
         self.vocabulary, self.width, words = vocabulary, width, _words(path)
