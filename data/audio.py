@@ -56,7 +56,9 @@ def _opened(audio: str | bytes) -> Iterator[Any]:
         if remote.is_url(audio):
             source = stack.enter_context(remote.opened(source))
         elif name and not os.path.isfile(audio := _as_on_disk(source)):  # opening a pipe or a device could hang
-            raise UnusableRow(f"no such file: {name}")
+            raise UnusableRow(
+                f"a folder with no audio file: {name}" if os.path.isdir(audio) else f"no such file: {name}"
+            )
         elif name:
             source = os.fsencode(audio)
         try:
@@ -120,6 +122,8 @@ def probe(row: Row, sample_rate: int) -> Clip:
         raise UnusableRow(f"unusual sample rate: {rate} Hz, and the limits are {RATES[0]:,} and {RATES[1]:,}")
     if not 0 < total < 2**62:  # libsndfile answers "unknown" with the largest count
         raise UnusableRow("empty or truncated audio")
+    if row.duration is not None and row.start > SLACK_SECONDS > abs(row.duration - total / rate):
+        return Clip(row, rate, 0, total, sample_rate)  # the file is the segment, and the times tell where it came from
     end = total / rate if row.duration is None else row.start + row.duration
     if not 0 <= row.start < end <= total / rate + SLACK_SECONDS:
         raise UnusableRow(f"segment outside the file: {row.start:g} to {end:g} s of {total / rate:g} s")

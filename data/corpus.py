@@ -174,6 +174,7 @@ class Shards:
         """
         self.name, self.dataset, self.light, self.columns, self.root = name, dataset, light, columns, root
         self.far = far
+        self.shape = f"{dataset.num_shards} shards"  # what the labels do not show: how the rows are cut, and their size
         self.places = places or [f"shard {shard}" for shard in range(dataset.num_shards)]
 
     @cached_property

@@ -13,7 +13,8 @@ from voxtrain.data.rows import Row
 
 # Whole commands that only decode FILE, as patterns over their words. Resampling and mixing down are done anyway.
 _FILE = r"(?P<file>[^\0-][^\0]*|-)"
-_SOX_OUTPUT = r"(-[rb] \d+k?|-c ?1|-t wav|-e [a-z-]+|--(rate|bits)[ =]\d+k?|-V\d?|-[qRDG])"
+_SOX_INPUT = r"(-V\d?|-[qRDG]|-t \.?(wav(pcm)?|flac|mp3|sph|ogg)|-c 1|-e signed-integer)"
+_SOX_OUTPUT = r"(-[rb] \d+k?|-c ?1|-t \.?wav(pcm)?|-e [a-z-]+|--(rate|bits)[ =]\d+k?|-V\d?|-[qRDG])"
 _FFMPEG_QUIET = r"(-(v|loglevel) \w+|-nostdin|-hide_banner|-nostats|-y)"
 _FFMPEG_OUTPUT = r"(-f wav|-(acodec|c:a) pcm_\w+|-ar \d+|-ab \w+|-ac 1|-vn|-map_channel 0\.0\.(?P<from0>\d+))"
 DECODERS = [
@@ -23,7 +24,7 @@ DECODERS = [
         rf"flac( -[cds]+| --(decode|stdout|silent|totally-silent))+ {_FILE}",
         rf"sph2pipe( -f (wav|rif)| -p| -c (?P<from1>[1-9]\d*))* {_FILE}",
         rf"ffmpeg( {_FFMPEG_QUIET})* -i {_FILE}( {_FFMPEG_QUIET}| {_FFMPEG_OUTPUT})* (-|pipe:1?)",
-        rf"sox( -V\d?| -[qRDG]| -t (wav|flac|mp3|sph|ogg))* {_FILE}( {_SOX_OUTPUT})* -"
+        rf"sox( {_SOX_INPUT})* {_FILE}( {_SOX_OUTPUT})* -"
         r"( rate( -[qlmhv])? \d+k?| channels 1| remix (?P<from1>[1-9]\d*))*",
     )
 ]
@@ -32,7 +33,7 @@ REFUSAL = "a shell command that does more than decode, and none is ever run: wri
 
 def decoded_file(command: str) -> tuple[str, int | None] | None:
     """The file and the channel, counted from 0, that a pipeline decodes. None if it may do anything else."""
-    lexer = shlex.shlex(command.rstrip("| \t"), posix=True, punctuation_chars=True)
+    lexer = shlex.shlex(re.sub(r"\s2> ?/dev/null", "", command).rstrip("| \t"), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         words = list(lexer)

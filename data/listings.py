@@ -3,17 +3,21 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from voxtrain.data.errors import UserError
 from voxtrain.data.rows import Row, find_columns, row_from_record
+from voxtrain.data.splits import SPLIT_IN_PATH
 
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aiff", ".aif", ".sph", ".m4a", ".aac", ".webm", ".wma"}
 LIST_SUFFIXES = ".jsonl", ".json", ".csv", ".tsv", ".parquet", ".tar", ".tar.gz", ".tgz", "wav.scp"
 TRANSCRIPTS = ".normalized.txt", ".txt", ".lab"  # beside a clip, in order of preference
-CONTAINERS = {"wav", "wavs", "aac", "flac", "audio", "clips", "data", "train", "dev", "test"}  # not speakers
+CONTAINER = re.compile(r"wavs?(\d\w*)?|aac|flac|mp3|audios?|clips|data|dr[1-8]")  # not speakers; the last is TIMIT's
 LONGEST_LINE = 1_000_000  # characters
 
 
@@ -92,26 +96,43 @@ def librispeech(folder: Path, files: list[str]) -> Iterator[Row]:
 def speaker_tree(folder: Path, files: list[str]) -> Iterator[Row]:
     """`SPEAKER/CLIP` or, as in VoxCeleb, `SPEAKER/SESSION/CLIP`. A file at the top has no speaker.
 
-    A clip's transcript is the text file of the same name, if there is one.
+    A clip's transcript is the text file of the same name: beside it or, as in VCTK, in `txt/SPEAKER`.
     """
-    audio, depth = [name.split("/") for name in files if is_audio(name)], 0
-    while all(len(parts) > depth + 1 and _is_container(parts[depth]) for parts in audio):
-        depth += 1
-    beside = {(stem, suffix.lower()): stem + suffix for stem, suffix in map(_stem, files) if not is_audio("a" + suffix)}
+    audio = [name.split("/") for name in files if is_audio(name)]
+    depth = _speakers_depth(audio)
+    texts = {(stem, suffix.lower()): stem + suffix for stem, suffix in map(_stem, files) if not is_audio("a" + suffix)}
     for parts in audio:
-        name, folders = "/".join(parts), parts[depth:-1]
+        above = parts[: min(depth, len(parts) - 1)]
+        name, folders = "/".join(parts), parts[len(above) if above and _is_container(above[-1]) else 0 : -1]
         row = Row(name, name, name, speaker=folders[0] if folders else None, session="/".join(folders[1:]) or None)
         stem = os.path.splitext(name)[0]
-        if found := next(filter(None, (beside.get((stem, suffix)) for suffix in TRANSCRIPTS)), None):
+        apart = "/".join([*above[:-1], "txt", *folders[:1], re.sub(r"_mic\d$", "", os.path.basename(stem))])
+        if found := next(
+            filter(None, (texts.get((at, suffix)) for at in (stem, apart) for suffix in TRANSCRIPTS)), None
+        ):
             try:
-                row.text = _transcript(folder / found, timit=(stem, ".phn") in beside)
+                row.text = _transcript(folder / found, timit=(stem, ".phn") in texts)
             except UserError as error:
                 row.problem = f"bad transcript: {error}"
         yield row
 
 
+def _speakers_depth(audio: list[list[str]]) -> int:
+    """How many levels of folders lie above the speakers. A lone folder counts if a container and speakers follow it."""
+    depth = 0
+    for level in count():
+        heads = Counter(parts[level] for parts in audio if len(parts) > level + 1)
+        if 2 * sum(clips for name, clips in heads.items() if _is_container(name)) > len(audio):
+            if depth == level or any(len(parts) > level + 2 for parts in audio):
+                depth = level + 1
+        elif len(heads) != 1:
+            break
+    return depth
+
+
+@lru_cache(1024)
 def _is_container(folder: str) -> bool:
-    return folder.lower() in CONTAINERS or re.match(r"(train|dev|test)-(clean|other)", folder) is not None
+    return bool(CONTAINER.fullmatch(folder.lower()) or SPLIT_IN_PATH.search(folder.lower()))
 
 
 def _stem(name: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ def is_url(name: str | bytes) -> bool:
 
 def shown(url: str) -> str:
     """Without the password or the signature that it may hold."""
-    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\w+=[^\s'\"]*", "", url) if "://" in url else url
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s'\"]+", "", url) if "://" in url else url
 
 
 def storage_options(url: str) -> dict[str, Any]:
@@ -67,6 +67,10 @@ class Patience:
     def __init__(self, name: str, exists: bool = False) -> None:
         """If the file is known to exist, "not found" is a failure like any other."""
         self.name, self.exists, self.pause, self.deadline = shown(name), exists, 0.25, 0.0
+        try:
+            self.seconds = float(os.environ.get(PATIENCE_VARIABLE, PATIENCE_SECONDS))
+        except ValueError:
+            raise UserError(f"{PATIENCE_VARIABLE} must be a number of seconds.") from None
 
     def wait(self, error: Exception) -> None:
         """Returns when it is time to try again, and raises if that is of no use."""
@@ -80,7 +84,7 @@ class Patience:
             raise error
         if refused or isinstance(root, PermissionError | ValueError | TypeError | KeyError | ImportError):
             raise UserError(f"Cannot read {self.name}: {reason}.") from None
-        patience = float(os.environ.get(PATIENCE_VARIABLE, PATIENCE_SECONDS))
+        patience = self.seconds
         if not self.deadline:
             self.deadline = time.monotonic() + patience
             print(f"{self.name} failed ({reason}). Trying again for up to {patience:g} s.", file=sys.stderr)

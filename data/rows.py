@@ -1,5 +1,6 @@
 """The one row shape that every source yields."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,12 +75,14 @@ USUAL_COLUMNS = {
         "opus",
     ),
     "text": ("text", "sentence", "transcription", "transcript", "normalized_text", "txt"),
-    "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name"),
+    "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name", "label"),
     "session": ("session", "session_id", "recording", "recording_id", "chapter_id", "video_id"),
     "id": ("id", "utt_id", "utterance_id", "__key__"),
     "durations": ("durations",),
     "offset": ("offset",),
     "duration": ("duration",),
+    "start": ("start", "start_time", "begin", "begin_time", "start_seconds"),
+    "end": ("end", "end_time", "stop", "end_seconds"),
     "problem": ("__problem__",),
 }
 
@@ -112,8 +115,9 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
     name = audio if isinstance(audio, str) else None
     if isinstance(audio, dict):  # the storage of a `datasets.Audio` column
         name, audio = audio.get("path"), audio.get("bytes") or audio.get("path")
+    name = shown(name) if name else None
     identifier, text = values.get("id"), values.get("text")
-    row = Row(str(identifier if identifier is not None else shown(name) if name else where), where)
+    row = Row(str(identifier if identifier is not None else name or where), where)
     labels = (values.get(role) for role in ("speaker", "session"))
     row.speaker, row.session = (None if label is None else str(label).strip() or None for label in labels)
     if isinstance(text, list | dict):
@@ -126,12 +130,33 @@ def row_from_record(record: Mapping[str, Any], columns: Mapping[str, str], where
         row.audio = audio
     else:
         row.problem = "no audio file is given"
-    # A duration cuts the file only beside an offset. Alone it is a note, often rounded or stale.
-    if (offset := values.get("offset")) not in (None, ""):
-        duration, row.session = values.get("duration"), row.session or name
-        try:
-            row.start, row.duration = float(str(offset)), None if duration in (None, "") else float(str(duration))
-        except ValueError:
-            row.problem = f"offset {offset!r} and duration {duration!r} must be numbers of seconds"
+    try:
+        if span := _span(values, embedded=isinstance(audio, bytes)):
+            (row.start, row.duration), row.session = span, row.session or name
+    except ValueError as error:
+        row.problem = f"bad segment: its times must be numbers of seconds ({error})"
     row.problem = values.get("problem") or row.problem
     return row
+
+
+def _span(values: Mapping[str, Any], embedded: bool) -> tuple[float, float | None] | None:
+    """The start and length of the part of its file that a row means, if it means a part."""
+
+    def seconds(role: str) -> float | None:
+        written = "" if values.get(role) is None else str(values[role])
+        return float(re.sub(r",(?!\d{3}$)", ".", written)) if written else None  # 1,250 might be either
+
+    # A duration cuts the file only beside an offset. Alone it is a note, often rounded or stale.
+    if values.get("offset") not in (None, ""):
+        return seconds("offset") or 0.0, seconds("duration")
+    # Beside embedded audio, a start and an end only tell where it was cut from.
+    if embedded or "start" not in values or (start := seconds("start")) is None or (end := seconds("end")) is None:
+        return None
+    duration = seconds("duration")
+    rate = (end - start) / duration if duration and end - start > 1000 * duration else 1  # SpeechBrain counts samples
+    rate = (
+        min((8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000), key=lambda usual: abs(usual - rate))
+        if rate > 1
+        else 1
+    )
+    return start / rate, (end - start) / rate

@@ -1,6 +1,7 @@
 """Layouts that hold their audio: Parquet, WebDataset, `save_to_disk` folders and Hub datasets."""
 
 import glob
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,13 @@ def _shards(
 
 def open_files(name: str, files: Sequence[str], chosen: Mapping[str, str], root: str) -> Shards:
     """Parquet or tar files, by their whole paths or URLs."""
+    shards = _open_files(name, files, chosen, root)
+    if not remote.is_url(files[0]):
+        shards.shape += f" of {sum(map(os.path.getsize, files)):,} bytes"
+    return shards
+
+
+def _open_files(name: str, files: Sequence[str], chosen: Mapping[str, str], root: str) -> Shards:
     far, top = remote.is_url(files[0]), root.rstrip("/") + "/"
     labels = [remote.shown(file).removeprefix(top) for file in files]
     if not files[0].partition("?")[0].lower().endswith(".parquet"):

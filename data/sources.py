@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -54,6 +54,15 @@ def _is_shard(name: str) -> bool:
     return name.lower().endswith(sharded.SUFFIXES)
 
 
+def _is_main_list(path: str) -> bool:
+    """Whether it lists clips, as far as its name tells. Other JSON and CSV files describe speakers, or one clip."""
+    name = path.rpartition("/")[2].lower()
+    named_for_split = (
+        name.endswith((".json", ".csv", ".tsv")) and path.count("/") < 3 and splits.SPLIT_IN_PATH.search(name)
+    )
+    return bool(name.endswith(".jsonl") or name in ("wav.scp", *METADATA) or named_for_split)
+
+
 @dataclass
 class Source:
     name: str  # as messages give it
@@ -94,27 +103,27 @@ class Source:
 
     def _file(self, path: Path, root: str) -> Corpus:
         """`root` is where the file lies, or the URL of the folder that it was fetched from."""
+        return self._shard_files([str(path)]) if _is_shard(path.name) else self._listing(*self._rows(path, root))
+
+    def _rows(self, path: Path, root: str) -> tuple[Iterator[Row], str]:
+        """Of a list, with the folder that their paths start at."""
         if path.suffix.lower() in (".jsonl", ".json"):
-            return self._listing(listings.manifest(path, self.columns), root)
+            return listings.manifest(path, self.columns), root
         if path.suffix.lower() in (".csv", ".tsv"):
-            if path.name.lower().startswith("metadata") and not self.columns and tables.is_ljspeech(path):
-                return self._listing(tables.ljspeech(path, self.audio_root or root), root)
-            common_voice = tables.is_common_voice(path)
-            if common_voice and (remote.is_url(root) or os.path.isdir(f"{root}/clips")):
+            if path.name.lower().startswith("metadata") and tables.is_ljspeech(path, self.columns):
+                return tables.ljspeech(path, self.audio_root or root), root
+            if tables.is_common_voice(path) and (remote.is_url(root) or os.path.isdir(f"{root}/clips")):
                 root += "/clips"
-            return self._listing(tables.table(path, self.columns, quoting=not common_voice), root)
+            return tables.table(path, self.columns), root
         if path.name == "wav.scp":
-            return self._listing(kaldi(path.parent, self.audio_root), root)
-        if _is_shard(path.name):
-            return self._shard_files([str(path)])
+            return kaldi(path.parent, self.audio_root), root
         raise UserError(f"Cannot tell what {self.name} is. Give {LAYOUTS}.")
 
-    def _chosen(self, among: Mapping[str, object]) -> tuple["Source", str]:
+    def _chosen(self, among: Collection[str]) -> tuple["Source", str]:
         """The split to read, and this source under a name that says so."""
         split = splits.choose(self.name, among, self.split, self.held_out)
-        return replace(
-            self, name=self.name if self.split or len(among) == 1 else f"{self.name}:{split}", split=None
-        ), split
+        evident = self.split or (len(among) == 1 and split == "train" and not self.held_out)
+        return replace(self, name=self.name if evident else f"{self.name}:{split}", split=None), split
 
     def _shard_folder(self, root: str, files: list[str]) -> Corpus:
         parquet = [file for file in files if file.lower().endswith(".parquet")]
@@ -124,11 +133,12 @@ class Source:
 
     def _folder(self, folder: Path) -> Corpus:
         top = {path.name.lower(): path for path in folder.iterdir()}
-        if self.split is None:
-            if "state.json" in top and "dataset_info.json" in top:
-                return sharded.open_saved(self.name, folder, self.columns, self.audio_root or str(folder))
-            if listed := next((top[name] for name in ("wav.scp", *METADATA) if name in top), None):
-                return self._file(listed, str(folder))
+        if self.split is None and "state.json" in top and "dataset_info.json" in top:
+            return sharded.open_saved(self.name, folder, self.columns, self.audio_root or str(folder))
+        if self.split is None and "wav.scp" in top:
+            return self._file(top["wav.scp"], str(folder))
+        if metadata := next((top[name] for name in METADATA if name in top), None):
+            return self._described(metadata)
         parts = {path.name: path for path in top.values() if (path / "state.json").exists()}
         if "clips" in top:  # Common Voice
             parts = {path.stem: path for path in top.values() if path.suffix == ".tsv" and tables.is_common_voice(path)}
@@ -137,31 +147,42 @@ class Source:
             return source.open(str(parts[split]))
         return self._tree(folder, listings.files_below(folder))
 
+    def _of_split(self, paths: Iterable[str]) -> tuple["Source", Callable[[str], bool]]:
+        """Where clips lie in folders named for splits, a test that tells those of the chosen one."""
+        named = splits.among_clips(paths)
+        if self.split and not named:
+            raise UserError(f"{self.name} has no folders or files named for splits.")
+        if len(named) < 2 and not self.split:
+            return self, bool
+        source, split = self._chosen(named)
+        return source, lambda path: splits.of_folder(path.rpartition("/")[0]) == split
+
+    def _described(self, metadata: Path) -> Corpus:
+        """An `audiofolder` may list the clips of all its splits in one file."""
+        listed, root = self._rows(metadata, str(metadata.parent))
+        rows = [(row, str(row.audio).removeprefix(root).replace("\\", "/") or "?") for row in listed]
+        source, wanted = self._of_split(path for _, path in rows)
+        return source._listing((row for row, path in rows if not row.audio or wanted(path)), root)
+
     def _tree(self, folder: Path, files: list[str]) -> Corpus:
         audio = list(filter(listings.is_audio, files))
         # Beside loose audio, a tar file is the archive that it came from.
         if shards := [file for file in files if file.lower().endswith(".parquet" if audio else sharded.SUFFIXES)]:
             return self._shard_folder(str(folder), shards)
-        lists = [f for f in files if f.lower().endswith((".jsonl", "/wav.scp", *(f"/{name}" for name in METADATA)))]
-        named = splits.by_folder(lists if lists and all("/" in file for file in lists) else [] if lists else audio)
-        if len(named) > 1 or (named and (self.split or lists)):
-            source, split = self._chosen(named)
-            if len(named[split]) == 1:
-                return source._folder(folder / named[split][0])
-            return source._tree_of(folder, [file for file in files if file.partition("/")[0] in named[split]], lists)
-        if self.split is not None:
-            raise UserError(f"{self.name}: {folder} has no folder or files named for a split.")
-        return self._tree_of(folder, files, lists)
-
-    def _tree_of(self, folder: Path, files: list[str], lists: list[str]) -> Corpus:
-        if any(file.lower().endswith(".trans.txt") for file in files):
-            return Listing(self.name, listings.librispeech(folder, files), str(folder))
+        librispeech = any(file.lower().endswith(".trans.txt") for file in files)
         # Folder names are only a guess at the speakers. Where a list lies beside them, that says more.
-        if lists:
-            raise UserError(f"{self.name} holds lists of clips. Name one of them, such as {folder / lists[0]}.")
-        if any(map(listings.is_audio, files)):
-            return Listing(self.name, listings.speaker_tree(folder, files), str(folder))
-        raise UserError(f"Cannot tell what the folder {self.name} holds, and it has no audio file. Give {LAYOUTS}.")
+        if not librispeech and (lists := list(filter(_is_main_list, files))):
+            source, split = self._chosen(named := splits.by_name(lists))
+            if len(named[split]) > 1 or not splits.SPLIT_IN_PATH.search(named[split][0].lower()):
+                raise UserError(f"{self.name} holds lists of clips. Name one, such as {folder / named[split][0]}.")
+            return source._file(path := folder / named[split][0], str(path.parent))
+        if not audio and not librispeech:
+            raise UserError(f"Cannot tell what the folder {self.name} holds, and it has no audio file. Give {LAYOUTS}.")
+        source, wanted = self._of_split(audio)
+        files = list(filter(wanted, files))
+        return Listing(
+            source.name, (listings.librispeech if librispeech else listings.speaker_tree)(folder, files), str(folder)
+        )
 
     def _url(self, url: str) -> Corpus:
         (fs, path), bare = remote.filesystem(url), url.partition("?")[0].rstrip("/")
@@ -171,7 +192,10 @@ class Source:
             with tempfile.TemporaryDirectory() as folder, remote.opened(url, 1 << 23) as source:
                 with (copy := Path(folder, bare.rpartition("/")[2])).open("wb") as file:
                     shutil.copyfileobj(source, file)
-                return self._file(copy, bare.rpartition("/")[0])
+                try:
+                    return self._file(copy, bare.rpartition("/")[0])
+                except UserError as error:
+                    raise UserError(str(error).replace(str(copy), self.name)) from None
         found = remote.patiently(url, lambda: sorted(fs.glob(path) if "*" in bare else fs.find(path)))
         if not (shards := [file for file in found if _is_shard(file)]):
             raise UserError(f"{self.name} holds no Parquet or tar files. A URL names those, a manifest or a CSV list.")

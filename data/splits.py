@@ -1,7 +1,9 @@
 """Tell a corpus's training files from those that are held out."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from voxtrain.data.errors import UserError
@@ -10,30 +12,46 @@ HELD_OUT = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "
 SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train(?:ing)?|{'|'.join(HELD_OUT)})(?![a-z])")
 
 
+def _named(part: str) -> str | None:
+    """The split that a file's or a folder's name says. `train_dev` is one of its own."""
+    return "_".join(dict.fromkeys(SPLIT_IN_PATH.findall(part.lower()))) or None
+
+
 def by_name(files: list[str]) -> dict[str, list[str]]:
     """Where some files name a split, the others are not taken for training ones: they may hold the test rows too."""
-    named = [SPLIT_IN_PATH.search(file.lower()) for file in files]
+    named = [next(filter(None, map(_named, reversed(file.split("/")))), None) for file in files]
     splits: dict[str, list[str]] = {}
-    for file, match in zip(files, named, strict=True):
+    for file, split in zip(files, named, strict=True):
         other = re.sub(r"[-_.\d]*(-of-\d+.*)?$", "", Path(file).stem) or "other"
-        splits.setdefault(match[1] if match else other if any(named) else "train", []).append(file)
+        splits.setdefault(split or (other if any(named) else "train"), []).append(file)
     return splits
 
 
-def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
-    """The top folders of each split, such as `train-clean-100` and `test-other`, where the top folders are splits."""
-    folders = sorted({file.partition("/")[0] for file in files if "/" in file})
-    splits = by_name(named := [folder for folder in folders if SPLIT_IN_PATH.match(folder.lower())])
-    # Among many speakers, one may be called Val or Dev.
-    return splits if 2 * len(named) > len(folders) or (len(splits) > 1 and "train" in splits) else {}
+@lru_cache(1024)
+def of_folder(folder: str) -> str | None:
+    """The split that a clip's folders say, at any depth, as in `LibriSpeech/test-other/367`."""
+    named = [split for split in map(_named, folder.split("/")) if split]
+    return next((split for split in named if "_" not in split), named[0] if named else None)
+
+
+def among_clips(paths: Iterable[str]) -> set[str]:
+    """The splits of a tree, if most of its clips lie in one. Among many speakers, one may be called Val or Dev."""
+    counts = Counter(of_folder(path.rpartition("/")[0]) for path in paths)
+    named = {split for split in counts if split}
+    return named if 2 * counts[None] < counts.total() else set()
 
 
 def choose(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:
-    usual = [*(HELD_OUT if held_out else ["train", "training"]), *(splits if len(splits) == 1 else [])]
+    # With no training split, nothing says which is held out: VoxCeleb trains on `dev`.
+    training = [split for split in ("train", "training") if split in splits]
+    usual = [
+        *((HELD_OUT if training or "dev" not in splits else []) if held_out else training),
+        *(splits if len(splits) == 1 else []),
+    ]
     for split in [asked] if asked else usual:
         if split in splits:
             return split
-    raise UserError(f"{name} has the splits {', '.join(splits)}. Choose one by ending the name with ':SPLIT'.")
+    raise UserError(f"{name} has the splits {', '.join(sorted(splits))}. Choose one by ending the name with ':SPLIT'.")
 
 
 def require_all_shards(name: str, files: Iterable[str]) -> None:
@@ -45,5 +63,5 @@ def require_all_shards(name: str, files: Iterable[str]) -> None:
         if len(numbers) < total:
             raise UserError(
                 f"{name} has only {len(numbers)} of the {total} files named {prefix}…-of-…. Copy the rest or, to use "
-                "just these, name them with a pattern such as 'FOLDER/*.parquet'."
+                f"just these, name them with the pattern 'FOLDER/{prefix}*.parquet'."
             )

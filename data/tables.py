@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -48,6 +49,9 @@ def _header(path: Path, top: list[str], chosen: Mapping[str, str]) -> tuple[int,
     for at, separator, cells in reversed([entry for entry in tries if first is None or entry[0] < first[0]]):
         if audio & set(map(column_key, cells)):
             return at + 1, separator, cells
+    alone = [_split(line, "\t") for line in top]
+    if first is None and (paths := [at for at, cells in enumerate(alone) if len(cells) == 1 and is_audio(cells[0])]):
+        return paths[0], "\t", [chosen.get("audio", "path")]
     if first is None:
         raise UserError(
             f"{path} names no audio file in its first {TOP_LINES} lines. "
@@ -62,16 +66,17 @@ def _header(path: Path, top: list[str], chosen: Mapping[str, str]) -> tuple[int,
     return at, separator, ["path", "speaker"] if is_audio(cells[0]) else ["speaker", "path"]
 
 
-def is_ljspeech(path: Path) -> bool:
-    """Whether most lines are cut by `|`, under no header that names an audio column."""
+def is_ljspeech(path: Path, chosen: Mapping[str, str]) -> bool:
+    """Whether most lines are cut by `|`, under no header that names an audio column or one of the user's."""
     top = [line.split("|") for _, line in islice(lines(path), TOP_LINES)]
     named = any(column_key(cell) in USUAL_COLUMNS["audio"] for cells in top[:5] for cell in cells[:1])
+    named |= any(column_key(cell) in map(column_key, chosen.values()) for cells in top[:5] for cell in cells)
     return 2 * sum(len(cells) > 1 for cells in top) >= len(top) > 0 and not named
 
 
 def is_common_voice(path: Path) -> bool:
-    header = next(lines(path), (0, ""))[1]
-    return {"client_id", "path", "sentence"} <= set(map(column_key, header.split("\t")))
+    top = (re.split(f'[{SEPARATORS}"]', line) for _, line in islice(lines(path), TOP_LINES))
+    return any({"client_id", "path", "sentence"} <= set(map(column_key, cells)) for cells in top)
 
 
 def ljspeech(path: Path, root: str) -> Iterator[Row]:
@@ -111,12 +116,13 @@ def _ambiguity(line: str, separator: str, width: int) -> str | None:
     return "too many cells: put quotes around text that holds the separator" if too_many and separator in ",;" else None
 
 
-def table(path: Path, chosen: Mapping[str, str], quoting: bool = True) -> Iterator[Row]:
-    """Without `quoting`, as in Common Voice, every quote is part of the text."""
+def table(path: Path, chosen: Mapping[str, str]) -> Iterator[Row]:
     numbered = lines(path)
     top = list(islice(numbered, TOP_LINES))
     start, separator, names = _header(path, [line for _, line in top], chosen)
     columns = find_columns(names, chosen, str(path))
+    # As Common Voice is published, every quote is part of the text.
+    quoting = not (top[0][1].startswith("client_id\tpath\t") and start == 1)
     for number, line in chain(top[start:], numbered):
         where, cells = f"{path.name}:{number}", _split(line, separator, quoting)
         if not cells or cells == names:

@@ -17,20 +17,23 @@ from voxtrain.data.errors import UserError
 Normalizer = Literal["basic", "none"]
 BLANK, UNKNOWN = "<ctc blank>", "<unknown character>"  # ids 0 and 1; the spaces keep text from spelling them
 SPOKEN_PUNCTUATION = "%&#@"
+SPELLING_PUNCTUATION = "׳״·"  # Hebrew's geresh and gershayim, and the dot of Catalan's l·l
 
 
 class _Unpunctuated(dict[int, str]):
-    """A table for `str.translate`, filled as characters are met."""
+    """A table for `str.translate`, filled as characters are met. Punctuation becomes NUL."""
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
         kind = unicodedata.category(character)
-        if character in "'’":
+        if character in "'’‘":
             self[code] = "'"
-        elif character in "\u00ad\u200b\u200e\u200f\ufeff":  # invisible, and no part of any spelling
+        elif (
+            character in "\u00ad\u200b\u200e\u200f\ufeff" or character in "՛՜՞"
+        ):  # invisible, and no part of any spelling
             self[code] = ""
-        elif kind == "Cc" or (kind[0] == "P" and character not in SPOKEN_PUNCTUATION):
-            self[code] = " "
+        elif kind == "Cc" or (kind[0] == "P" and character not in SPOKEN_PUNCTUATION + SPELLING_PUNCTUATION):
+            self[code] = "\0"
         else:
             self[code] = character
         return self[code]
@@ -39,12 +42,16 @@ class _Unpunctuated(dict[int, str]):
 _UNPUNCTUATED = _Unpunctuated()
 _QUOTE = re.compile(r"(?<!\S)'+|'+(?!\S)")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
+_NO_BREAK = re.compile(f"(?<={_UNSPACED.pattern})\0+(?={_UNSPACED.pattern})")  # such scripts get no space for a comma
+_LONE_DOT = re.compile("(?<!l)·|·(?!l)")
 
 
 def normalize(text: str, normalizer: Normalizer) -> str:
     """`basic` lowers the case and drops punctuation. Letters, marks, digits and inner apostrophes always survive."""
     if normalizer == "basic":
-        text = _QUOTE.sub("", text.replace("İ", "i").lower().translate(_UNPUNCTUATED))
+        text = text.replace("İ", "i").lower().translate(_UNPUNCTUATED)
+        text = (text if text.isascii() else _NO_BREAK.sub("", _LONE_DOT.sub("\0", text))).replace("\0", " ")
+        text = _QUOTE.sub("", text) if "'" in text else text
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
@@ -116,7 +123,9 @@ class Vocabulary:
         """For each token, the one of `other` that writes the same, if need be in another letter case."""
         exact = {text: index for index, text in enumerate(other.spellings) if text}
         folded = {text.lower(): index for text, index in exact.items()}
-        ids = [exact.get(text, folded.get(text.lower())) for text in self.spellings]
+        silent = {token: index for index, token in enumerate(other.tokens) if not other.spellings[index]}
+        pairs = zip(self.tokens, self.spellings, strict=True)
+        ids = [exact.get(text, folded.get(text.lower())) if text else silent.get(token) for token, text in pairs]
         ids[self.blank] = other.blank
         return ids
 

@@ -47,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
             ]
             return self.answer(200, {"files": files})
         for line in map(json.loads, body.splitlines()):
+            if line["key"] == "deletedFile":
+                (self.server.root / name / line["value"]["path"]).unlink()
             if line["key"] == "file":
                 (self.server.root / name / line["value"]["path"]).write_bytes(
                     base64.b64decode(line["value"]["content"])

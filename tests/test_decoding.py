@@ -61,13 +61,14 @@ def test_a_script_without_spaces_gets_none_and_is_timed_by_character():
 @pytest.mark.parametrize("case", [str.lower, str.upper])
 @pytest.mark.parametrize("pieces", [False, True])
 def test_a_language_model_in_either_case_overrules_a_close_call(tmp_path, case, pieces):
-    vocabulary = Vocabulary.of_pieces(["c ot at"] * 9, 9) if pieces else Vocabulary.of_characters(["cat o"])
+    vocabulary = Vocabulary.of_pieces(["c o a t"] * 9, 8) if pieces else Vocabulary.of_characters(["cat o"])
     first = next(token for token in ("▁c", "c") if token in vocabulary.tokens)
     heard = frames(vocabulary, {}, {first: 0.99}, {"o": 0.59, "a": 0.4}, {"t": 0.99}, {})
     (tmp_path / "lm.arpa").write_text(ARPA.replace("cat", case("cat")).replace("cot", case("cot")))
     assert "".join(piece.text for piece in greedy(heard, vocabulary)) == " cot"
-    (word,) = BeamSearch(vocabulary, str(tmp_path / "lm.arpa"), 0.5, 1, 16)(heard)
-    assert word == (" cat", 1, 4, pytest.approx(0.4))
+    search = BeamSearch(vocabulary, str(tmp_path / "lm.arpa"), 0.5, 1, 16)
+    assert join([Chunk(0, 5, search(heard))]).words == [("cat", 1, 4, 0.4)]
+    assert search(frames(vocabulary, {}, {}, {})) == []
 
 
 def test_what_is_not_a_language_model_is_refused(tmp_path):

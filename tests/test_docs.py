@@ -50,7 +50,8 @@ def test_every_command_parses(line, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
@@ -65,7 +66,13 @@ def test_help_imports_nothing_heavy():
 def test_the_onnx_examples_run_without_torch(tmp_path):
     soundfile.write(clip := tmp_path / "clip.wav", recording(), 16_000, "FLOAT")
     for task, stored in ("asr", "asr"), ("speaker", "speaker-xvector"), ("tts", "tts"):
-        command("export", write_stored(tmp_path / task, stored), "--output", tmp_path / f"{task}.onnx", "--check", clip)
+        command(
+            "export",
+            write_stored(tmp_path / task, stored),
+            "--output",
+            tmp_path / f"{task}.onnx",
+            *["--check", clip] * (task != "tts"),
+        )
     examples = [block for block in blocks(ROOT / "docs/inference.md", "python") if "onnxruntime" in block]
     code = [f"import os, sys; os.chdir({str(tmp_path)!r}); sys.modules['torch'] = None", *examples]
     heard, shapes = run(

@@ -10,15 +10,17 @@ from accelerate import Accelerator
 from accelerate.optimizer import AcceleratedOptimizer
 
 from voxtrain.checkpoints import Progress, load_state
+from voxtrain.data.corpus import Shards
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream
 from voxtrain.processes import on_main, say
-from voxtrain.settings import Settings, flatten
+from voxtrain.settings import Settings, flatten, without_secrets
 from voxtrain.supply import Supply
 from voxtrain.task import Task
 
 # Of the shared settings, only these change how a window of rows is cut into batches. Any of a script's own may.
 SHAPE_BATCHES = {"train_weights", "min_seconds", "max_seconds", "shuffle_window"}
+SHARDS = "the shards of --train_data"  # not every checkpoint of format 1 records them
 
 
 def begin(
@@ -33,6 +35,7 @@ def begin(
     identity = {
         "task": settings.task,
         "training data (--train_data)": _fingerprints(task.stream),
+        SHARDS: [corpus.shape for corpus in task.stream.corpora if isinstance(corpus, Shards)],
         "--unlabeled_data": task.unlabeled and _fingerprints(task.unlabeled),
         "--optim": settings.optim,
         "--seed": settings.seed,
@@ -43,7 +46,9 @@ def begin(
     saved = on_main(lambda: Progress.read(checkpoint)) if checkpoint else None
     per_epoch = saved.steps_per_epoch if saved else supply.steps_per_epoch
     steps = settings.max_steps or math.ceil(settings.num_train_epochs * per_epoch)
-    progress = Progress(on_main(lambda: uuid.uuid4().hex[:12]), identity, flatten(settings), per_epoch, steps)
+    progress = Progress(
+        on_main(lambda: uuid.uuid4().hex[:12]), identity, without_secrets(flatten(settings)), per_epoch, steps
+    )
     if checkpoint and saved:
         _refuse_another_run(saved, progress, checkpoint)
         load_state(accelerator, optimizer, checkpoint)
@@ -66,7 +71,7 @@ def _refuse_another_run(saved: Progress, now: Progress, checkpoint: Path) -> Non
     differences = [
         f"  {name}: was {str(saved.identity.get(name))[:300]}, is now {str(value)[:300]}\n"
         for name, value in now.identity.items()
-        if saved.identity.get(name) != value
+        if saved.identity.get(name, value if name == SHARDS else None) != value
     ]
     if any(name in line for line in differences for name in ("--train_data", "--unlabeled_data")):
         differences.append(f"  The run began on {' '.join(saved.settings['train_data']) or 'the demo corpus'}.\n")
@@ -105,5 +110,7 @@ def _describe(accelerator: Accelerator, task: Task, supply: Supply, progress: Pr
         say(f"Unlabelled: {corpus.name}, {corpus.survey.rows:,} rows")
     for label, stream in task.evaluation.streams.items():
         say(f"Evaluation: {label} = {stream.corpora[0].name}, {stream.corpora[0].survey.rows:,} rows")
+        if stream.corpora[0].survey.fingerprint in {corpus.survey.fingerprint for corpus in corpora}:
+            say(f"'{label}' is the training data itself, so its score says nothing of new recordings.")
     hours, epochs = supply.estimate.seconds / 3600, progress.steps / progress.steps_per_epoch
     say(f"Steps:      {progress.steps:,}, about {epochs:,.1f} epochs of {hours:,.2f} hours")

@@ -74,7 +74,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     inspect.add_argument("--quick", action="store_true", help="read only headers, and compare clips by their paths")
     pack.add_argument("output", help="a new folder")
-    pack.add_argument("--split", default="train", help="what the shards are called (train)")
+    pack.add_argument("--split", help="what the shards are called; by default the split that is read, or train")
     pack.add_argument("--shard_mb", type=float, default=500, help="the size of a shard (500)")
     pack.add_argument("--seed", type=int, default=0, help="picks the order")
 

@@ -13,6 +13,7 @@ from voxtrain.data import packing
 from voxtrain.data.corpus import Corpus
 from voxtrain.data.errors import UserError, printable
 from voxtrain.data.inspection import Contents
+from voxtrain.data.remote import shown
 from voxtrain.data.rows import Row
 from voxtrain.data.tally import Tally
 from voxtrain.terminal import named_corpus, report_left_out
@@ -57,14 +58,18 @@ def pack(arguments: Namespace) -> None:
     folder = Path(arguments.output).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{arguments.output} exists and is not an empty folder. Choose another.")
-    if not re.fullmatch(r"\w+", arguments.split) or not arguments.shard_mb > 0 or arguments.seed < 0:
+    if not re.fullmatch(r"\w+", arguments.split or "train") or not arguments.shard_mb > 0 or arguments.seed < 0:
         raise UserError("--split must be one word, --shard_mb above 0, and --seed not negative.")
-    corpus = named_corpus(arguments.data, arguments, held_out=not arguments.split.startswith("train"))
+    corpus = named_corpus(arguments.data, arguments, held_out=False)
+    chosen = corpus.name.rpartition(":")[2]
+    split = arguments.split or (chosen if ":" in corpus.name and re.fullmatch(r"\w+", chosen) else "train")
+    if corpus.name != shown(arguments.data) and split != chosen:
+        raise UserError(f"That would call the rows of {corpus.name} '{split}'. Name the split to read: DATA:SPLIT.")
     tally = Tally([corpus], arguments.max_unusable_share)
     tally.add([], [corpus.survey.rows])
     folder.parent.mkdir(parents=True, exist_ok=True)
     with storage.staged(folder) as partial:
-        shape = arguments.split, 1e6 * arguments.shard_mb, arguments.seed
+        shape = split, 1e6 * arguments.shard_mb, arguments.seed
         rows, shards = packing.pack(_rows(corpus), partial, *shape, lambda skip: tally.add([skip], [0]))
     report_left_out(list(tally.skips.values()))
     result = {"path": arguments.output, "utterances": rows, "shards": shards, "skipped": len(tally.skips)}

@@ -12,9 +12,8 @@ from accelerate import Accelerator
 
 from voxtrain.checkpoints import Progress
 from voxtrain.data.errors import UserError
-from voxtrain.data.remote import shown
 from voxtrain.processes import say
-from voxtrain.settings import Settings
+from voxtrain.settings import Settings, without_secrets
 from voxtrain.task import Sound
 
 
@@ -27,12 +26,6 @@ class Entry:
     pictures: Mapping[str, Path]
     tables: Mapping[str, list[dict[str, Any]]]
     histograms: Mapping[str, tuple[np.ndarray, np.ndarray]]
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_secrets(item) for item in value]
-    return shown(value) if isinstance(value, str) else value
 
 
 class Wandb:
@@ -48,7 +41,7 @@ class Wandb:
             options["resume"] = "allow"
         elif chosen != "disabled":
             options["mode"] = "offline"
-        config = {name: _without_secrets(value) for name, value in asdict(settings).items()}
+        config = without_secrets(asdict(settings))
         accelerator.init_trackers(os.environ.get("WANDB_PROJECT", "voxtrain"), config, {"wandb": options})
         self.run = accelerator.get_tracker("wandb", unwrap=True)
         # W&B drops a `step=` below the last one, as happens after a resume. As a key, it may go back.

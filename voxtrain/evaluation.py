@@ -3,7 +3,6 @@
 import bisect
 import zlib
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from voxtrain.data.errors import UserError
 from voxtrain.data.feed import Feed
 from voxtrain.data.rows import Skip
 from voxtrain.data.stream import Delivery
@@ -83,7 +81,11 @@ class Evaluator:
 
     def _until_stopped(self, feed: Feed) -> Iterator[Delivery]:
         """A launcher's grace period is too short for a whole evaluation. The resumed run does it again."""
-        try:
-            yield from takewhile(lambda _: not self.stop.reason, feed.deliveries(once=True))
-        except UserError as error:
-            self.stop.reason = error
+        deliveries = feed.deliveries(once=True)
+        while not self.stop.reason:
+            delivery = None
+            with self.stop.reading():
+                delivery = next(deliveries, None)
+            if delivery is None:
+                return
+            yield delivery

@@ -95,7 +95,9 @@ class Predictor(Generic[T]):
 def _row(number: int, recording: Recording, sample_rate: int | None) -> Row:
     if isinstance(recording, str | os.PathLike):
         return Row(os.fspath(recording), "", os.fspath(recording))
-    samples = np.asarray(recording.detach().cpu() if isinstance(recording, torch.Tensor) else recording)
+    if isinstance(recording, torch.Tensor):
+        recording = (recording.float() if recording.is_floating_point() else recording).numpy(force=True)
+    samples = np.asarray(recording)
     if not sample_rate or sample_rate < 1:
         raise UserError("Arrays need their rate: add sample_rate=...")
     if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):

@@ -35,6 +35,7 @@ class Keeper:
         first = next(iter(task.evaluation.streams.values()), None)
         self.record: dict[str, Any] = {
             "id": progress.run_id,
+            "fine_tuned": bool(getattr(settings, "init_from", None)),
             "synthetic": not settings.train_data,
             "judged_on": first.corpora[0].survey.fingerprint + task.evaluation.variant if first else None,
             "settings": shareable(settings),

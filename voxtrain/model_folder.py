@@ -20,17 +20,23 @@ HUB_TASKS = {"asr": "automatic-speech-recognition", "speaker": "feature-extracti
 def model_files(task: str, model: nn.Module, config: Mapping[str, Any], usage: str) -> dict[str, Any]:
     """The files that every model has. `usage` is a line of Python that uses `model`."""
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    kind = (
+        f"\nIt is a `{config['model_type']}` network, and opens in transformers too.\n"
+        if "model_type" in config
+        else ""
+    )
     tag = f"pipeline_tag: {HUB_TASKS[task]}\n" if task in HUB_TASKS else ""
     return {
         CONFIG: {**config, "format_version": FORMAT_VERSION, "task": task},
         WEIGHTS: safetensors.torch.save(weights, {"format": "pt"}),
         "README.md": f"---\nlibrary_name: voxtrain\n{tag}tags: [audio, {task}]\n---\n\n# A voxtrain `{task}` model\n\n"
-        f'```python\nimport voxtrain\n\nmodel = voxtrain.load("FOLDER_OR_HUB_ID")\n{usage}\n```\n',
+        f'```python\nimport voxtrain\n\nmodel = voxtrain.load("FOLDER_OR_HUB_ID")\n{usage}\n```\n{kind}',
     }
 
 
 def _card(run: Mapping[str, Any]) -> str:
-    card = f"\nTrained for {run['step']:,} steps{' on synthetic speech' if run['synthetic'] else ''}.\n"
+    how = "Fine-tuned" if run.get("fine_tuned") else "Trained"
+    card = f"\n{how} for {run['step']:,} steps{' on synthetic speech' if run['synthetic'] else ''}.\n"
     if metrics := run["metrics"]:
         card += "\n| Metric | Value |\n|---|---|\n" + "".join(f"| `{k}` | {v:.4g} |\n" for k, v in metrics.items())
     settings = "".join(f"    {name}: {json.dumps(value)}\n" for name, value in run["settings"].items())
@@ -50,7 +56,9 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"], ignore_patterns="*/*"))
+        folder = Path(
+            snapshot_download(name, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*", "adapter*"])
+        )
         if not any(folder.glob("model*.safetensors")):  # older models of transformers', which load as weights only
             snapshot_download(name, allow_patterns="pytorch_model*.bin")
     except Exception as error:  # the client's errors share no base class

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from voxtrain.data.errors import UserError
 from voxtrain.model_folder import read_config
@@ -13,6 +13,8 @@ from voxtrain.settings import Settings
 
 # What a public copy holds in place of the training speakers' ids and voiceprints. None: the file is left out.
 IMPERSONAL = {"speakers.json": b"[]", "classifier.json": None, "classifier.safetensors": None}
+# Those of an earlier model go, where this one has none of the name.
+MODEL_FILES = {*IMPERSONAL, "tokenizer.json", "tokenizer_config.json", "vocab.json", "preprocessor_config.json"}
 
 
 class Publisher:
@@ -20,6 +22,7 @@ class Publisher:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.api = settings, HfApi()
+        self.private = True
         self.repo = settings.hub_model_id or Path(str(settings.output_dir)).absolute().name
 
     @contextmanager
@@ -41,6 +44,7 @@ class Publisher:
         with self._explained():
             self.repo = self.api.create_repo(self.repo, private=self.settings.hub_private_repo, exist_ok=True).repo_id
             info = self.api.model_info(self.repo)
+        self.private = bool(info.private)
         if self.settings.hub_private_repo and not info.private:
             raise UserError(
                 f"{self.repo} exists and is public. To publish there, add --hub_private_repo false. "
@@ -57,5 +61,12 @@ class Publisher:
         files = {name: folder / name if private else IMPERSONAL.get(name, folder / name) for name in names}
         with self._explained():
             additions = [CommitOperationAdd(name, content) for name, content in files.items() if content]
-            self.api.create_commit(self.repo, additions, commit_message=f"Upload the model of step {run['step']}")
-        say(f"Pushed the model to {self.repo} on the Hub" + (", which is private." if private else "."))
+            there = {file.rfilename for file in self.api.model_info(self.repo).siblings or []}
+            stale = [CommitOperationDelete(name) for name in sorted(there & MODEL_FILES) if not files.get(name)]
+            self.api.create_commit(
+                self.repo, [*additions, *stale], commit_message=f"Upload the model of step {run['step']}"
+            )
+        say(
+            f"Pushed the model to {self.repo} on the Hub"
+            + (", which is private." if self.private else ", which is public.")
+        )

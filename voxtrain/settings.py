@@ -4,11 +4,12 @@ import math
 import os
 import re
 from dataclasses import asdict, dataclass, field, fields
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import yaml
 
 from voxtrain.data.errors import UserError
+from voxtrain.data.remote import shown
 from voxtrain.models.features import AudioConfig
 
 
@@ -157,6 +158,10 @@ class Settings:
         """A recipe whose values these settings call for as defaults, below any other recipe."""
         return None
 
+    def unused(self) -> set[str]:
+        """Flags that these settings leave without effect."""
+        return set()
+
     @staticmethod
     def require_speeds(speeds: list[float]) -> None:
         if not speeds or not all(0.5 <= speed <= 2 for speed in speeds):
@@ -183,15 +188,25 @@ _Dumper.add_implicit_resolver(
 )
 
 
+def without_secrets(value: Any) -> Any:
+    """Settings as they may be written down: a URL loses its password and its signature."""
+    if isinstance(value, dict):
+        return {name: without_secrets(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(item) for item in value]
+    return shown(value) if isinstance(value, str) else value
+
+
 def as_recipe(settings: Settings) -> str:
-    values = asdict(settings) | {"resume_from_checkpoint": None}
+    values = without_secrets(asdict(settings)) | {"resume_from_checkpoint": None}
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def shareable(settings: Settings) -> dict[str, object]:
     """For a model that others may get: numbers and choices. Free text may name files, people or customers."""
     texts = {f.name for f in fields(settings) if f.type in (str, str | None, list[str])}
-    return {name: value for name, value in flatten(settings).items() if name not in texts and value is not None}
+    unused = texts | settings.unused()
+    return {name: value for name, value in flatten(settings).items() if name not in unused and value is not None}
 
 
 def flatten(settings: object, prefix: str = "") -> dict[str, object]:

@@ -4,6 +4,8 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -12,12 +14,15 @@ import torch
 import torch.distributed as distributed
 from accelerate.utils import gather_object
 
+from voxtrain.data.errors import UserError
+
 ORPHAN_SECONDS = 30  # that a process whose launcher has died gets for its checkpoint
+WAIT_SECONDS = 1  # that data may still take after a signal
 ECHO_SECONDS = 2  # one Ctrl-C arrives twice, from the terminal and from the launcher
 
 
-class Stopped(Exception):
-    """The run was asked to stop."""
+class Stopped(BaseException):
+    """The run was asked to stop. Like KeyboardInterrupt, it is not an error for retries to catch."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
@@ -46,8 +51,8 @@ class Stop:
     """While entered, SIGTERM and Ctrl-C only ask. A later Ctrl-C exits at once."""
 
     def __init__(self, timeout: float) -> None:
-        self.reason: Exception | None = None
-        self.since = 0.0
+        self.reason: BaseException | None = None
+        self.since, self.waiting = 0.0, False
         # On the host, so that asking the others never waits for a GPU.
         several = distributed.is_initialized() and distributed.get_world_size() > 1
         self.group: Any = distributed.new_group(backend="gloo", timeout=timedelta(seconds=timeout)) if several else None
@@ -65,6 +70,26 @@ class Stop:
         if self.since and number == signal.SIGINT and time.monotonic() - self.since > ECHO_SECONDS:
             os._exit(128 + number)
         self.since, self.reason = self.since or time.monotonic(), self.reason or Stopped(number)
+        if self.waiting:
+            signal.signal(signal.SIGALRM, self._give_up)
+            signal.setitimer(signal.ITIMER_REAL, WAIT_SECONDS, WAIT_SECONDS)
+
+    def _give_up(self, *_: object) -> None:
+        if self.waiting and self.reason:
+            raise self.reason
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around a wait for data. Its trouble becomes the reason to stop, and a signal does not sit out an outage."""
+        try:
+            self.waiting = True
+            yield
+        except (UserError, Stopped) as error:
+            self.reason = self.reason or error
+        finally:
+            self.waiting = False
+            if self.since:
+                signal.setitimer(signal.ITIMER_REAL, 0)
 
     def check(self) -> None:
         """Every process calls this at the same point. If any has a `reason` to stop, all raise it."""

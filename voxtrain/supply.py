@@ -9,7 +9,6 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from voxtrain.data.batching import Batch
-from voxtrain.data.errors import UserError
 from voxtrain.data.feed import Feed
 from voxtrain.data.rows import Skip
 from voxtrain.data.stream import Stream
@@ -47,12 +46,10 @@ class Supply:
     def take(self, count: int, stop: Stop) -> list[Batch]:
         """One step's batches. If any process cannot get them, or has been told to stop, all raise and none moves on."""
         batches = []
-        try:
+        with stop.reading():
             for _ in range(0 if stop.reason else count):
                 batch, *unlabeled = (tap.next() for tap in self.taps)
                 batches.append(replace(batch, unlabeled=unlabeled[0]) if unlabeled else batch)
-        except UserError as error:
-            stop.reason = error
         stop.check()
         self._commit()
         return batches

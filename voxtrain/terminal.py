@@ -32,8 +32,9 @@ class Inputs:
     def __init__(self, names: Sequence[str], arguments: Namespace) -> None:
         self.sources: list[str | Corpus] = []
         for name in names:
-            found = [os.path.join(name, file) for file in files_below(Path(name)) if is_audio(file)]
-            if is_list(name) or (os.path.isdir(name) and (not found or os.path.exists(f"{name}/wav.scp"))):
+            files = files_below(Path(name))
+            found = [os.path.join(name, file) for file in files if is_audio(file)]
+            if is_list(name) or "wav.scp" in files or (not found and any(map(is_list, files))):
                 self.sources.append(named_corpus(name, arguments))
             else:
                 self.sources += found or [name]
@@ -74,9 +75,14 @@ class Inputs:
 @contextmanager
 def new_file(name: str, overwrite: bool) -> Iterator[Path]:
     """Yields a scratch path with the same suffix, which takes `name` only if all goes well."""
+    if os.path.isdir(name) or name.endswith("/"):
+        raise UserError(f"--output {name} is a folder. Name a file.")
+    if os.path.exists(name) and not os.path.isfile(name):  # a pipe or a device is written to, never replaced
+        yield Path(name)
+        return
     if os.path.exists(name) and not overwrite:
         raise UserError(f"{name} exists. Choose another --output, or add --overwrite.")
-    if not (path := Path(name)).parent.is_dir():
+    if not (path := Path(os.path.realpath(name))).parent.is_dir():
         raise UserError(f"There is no folder {path.parent} for --output.")
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         yield Path(folder) / path.name

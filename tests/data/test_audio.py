@@ -98,7 +98,9 @@ def test_compressed_files_and_their_segments_line_up_with_the_original(tmp_path,
         assert len(read(audio)) == pytest.approx(len(original), abs=400)
         for start in 0, 0.1, 7.123, 19:
             part = read(audio, start=start, duration=1.0)
-            assert np.median(np.abs(part - original[round(16_000 * start) :][:16_000])) < 0.01  # one sample off: 0.03
+            assert (
+                np.corrcoef(part, original[round(16_000 * start) :][:16_000])[0, 1] > 0.99
+            )  # a sample off at 7 s: 0.97
 
 
 def test_an_mp3_with_no_length_in_its_header_is_read_whole(tmp_path):

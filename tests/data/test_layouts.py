@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import random
 import sys
@@ -180,6 +181,54 @@ def save_to_disk(folder):
     return folder / "saved"
 
 
+def vctk(folder):
+    for id, speaker, words, sound in CLIPS:
+        save(folder / f"VCTK/wav48_silence_trimmed/{speaker}/{id}_mic1.flac", sound)
+        text(folder / f"VCTK/txt/{speaker}/{id}.txt", [words])
+    return folder
+
+
+def audiofolder_with_one_list(folder):
+    rows = records(folder, "file_name", "data/train") + records(folder, "file_name", "data/test")[:2]
+    return table(folder / "metadata.csv", rows).parent
+
+
+def folder_of_manifests(folder):
+    for split, count in ("train", 6), ("test", 2):
+        write_jsonl(folder / f"{split}_manifest.json", records(folder)[:count])
+    return folder
+
+
+def common_voice_from_a_spreadsheet(folder):
+    records(folder / "en", inside="clips")
+    rows = [{"client_id": speaker, "path": f"{id}.wav", "sentence": words} for id, speaker, words, _ in CLIPS]
+    return table(folder / "en/train.csv", rows, delimiter=";").parent.parent
+
+
+def starts_and_ends(folder):
+    save(folder / "long.flac", np.concatenate(SOUNDS))
+    spans = [
+        {"path": "long.flac", "start": f"{a:.2f}".replace(".", ","), "end": b} for a, b in itertools.pairwise(STARTS)
+    ]
+    return table(
+        folder / "a.csv", [row | span for row, span in zip(records(folder, "path"), spans, strict=True)], delimiter=";"
+    )
+
+
+def starts_and_ends_of_clips_that_are_cut(folder):
+    spans = [{"start": a, "end": b} for a, b in itertools.pairwise(STARTS + 5)]
+    return table(folder / "a.csv", [row | span for row, span in zip(records(folder, "path"), spans, strict=True)])
+
+
+def speechbrain(folder):
+    save(folder / "long.flac", np.concatenate(SOUNDS))
+    spans = [
+        {"wav": "long.flac", "start": round(16e3 * a), "stop": round(16e3 * b), "duration": b - a}
+        for a, b in itertools.pairwise(STARTS)
+    ]
+    return table(folder / "a.csv", [row | span for row, span in zip(records(folder, "wav"), spans, strict=True)])
+
+
 def packed(folder):
     command("pack", kaldi_segments(folder), folder / "packed", "--shard_mb", 0.02)
     return folder / "packed"
@@ -197,6 +246,8 @@ LAYOUTS += [
     save_to_disk,
     packed,
 ]
+LAYOUTS += [vctk, audiofolder_with_one_list, folder_of_manifests, common_voice_from_a_spreadsheet, starts_and_ends]
+LAYOUTS += [starts_and_ends_of_clips_that_are_cut, speechbrain]
 EXPECTED = [(speaker, words, sound.tolist()) for _, speaker, words, sound in CLIPS]
 
 
@@ -241,7 +292,10 @@ def test_audio_root_finds_audio_that_lies_elsewhere(tmp_path, layout):
     assert contents(name, audio_root=str(tmp_path / "elsewhere")) == EXPECTED
 
 
-@pytest.mark.parametrize(("layout", "rows"), [(common_voice, 1), (audiofolder, 2), (save_to_disk, 1)])
+@pytest.mark.parametrize(
+    ("layout", "rows"),
+    [(common_voice, 1), (audiofolder, 2), (audiofolder_with_one_list, 2), (folder_of_manifests, 2), (save_to_disk, 1)],
+)
 def test_evaluation_takes_the_held_out_split(tmp_path, layout, rows):
     assert contents(layout(tmp_path), held_out=True) == EXPECTED[:rows]
 
@@ -279,3 +333,56 @@ def test_a_tar_file_that_was_cut_short_is_refused(tmp_path, size):
     (tmp_path / "a-01.tar").write_bytes((tmp_path / "a-01.tar").read_bytes()[:size])
     with pytest.raises(UserError, match=r"a-01\.tar is not a whole tar file"):
         contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "LibriTTS/{split}-clean-100/{speaker}/12/{n}.wav",
+        "wav/{split}/{speaker}/{n}.wav",
+        "data/{SPLIT}/DR{n}/{speaker}/SA1.WAV",
+        "my_{split}_wav/wav/{speaker}/video/{n}.wav",
+        "train_test_split/{split}/{speaker}/{n}.wav",
+        "{speaker}/{split}/{n}.wav",
+    ],
+)
+def test_splits_are_kept_apart_and_speakers_found_at_any_depth(tmp_path, pattern):
+    for split, speakers in ("train", ["ann", "bob"]), ("test", ["cy", "di"]):
+        for speaker, n in itertools.product(speakers, (1, 2)):
+            save(tmp_path / pattern.format(split=split, SPLIT=split.upper(), speaker=speaker, n=n), SOUNDS[0])
+    assert open_corpus(str(tmp_path)).survey.speakers == {"ann": 2, "bob": 2}
+    assert open_corpus(str(tmp_path), held_out=True).survey.speakers == {"cy": 2, "di": 2}
+
+
+def test_with_no_training_split_the_user_chooses(tmp_path):
+    for split in "dev", "test":
+        save(tmp_path / f"vox1_{split}_wav/wav/{split}1/video/1.wav", SOUNDS[0])
+    for held_out in False, True:
+        with pytest.raises(UserError, match="has the splits dev, test"):
+            open_corpus(str(tmp_path), held_out=held_out)
+    assert open_corpus(f"{tmp_path}:dev").survey.rows == 1
+
+
+def test_a_speaker_called_val_and_a_stray_file_change_nothing(tmp_path):
+    for name in (
+        "sample.wav",
+        "wav/Val/a/1.wav",
+        "wav/ann/a/1.wav",
+        "wav/bob/x-train-y/1.wav",
+        "wav/cy/1.wav",
+        "wav/di/1.wav",
+    ):
+        save(tmp_path / name, SOUNDS[0])
+    assert [row.speaker for row in open_corpus(str(tmp_path)).rows()] == [None, "Val", "ann", "bob", "cy", "di"]
+
+
+def test_a_list_of_paths_alone_serves_for_noise(tmp_path):
+    text(tmp_path / "a.csv", ["Path", *(row["audio_filepath"] for row in records(tmp_path))])
+    assert [sound for *_, sound in contents(tmp_path / "a.csv")] == [sound for *_, sound in EXPECTED]
+
+
+def test_pack_names_its_shards_after_the_split_that_it_read(tmp_path):
+    with pytest.raises(SystemExit, match="DATA:SPLIT"):
+        command("pack", common_voice(tmp_path / "cv"), tmp_path / "out", "--split", "test")
+    command("pack", f"{tmp_path / 'cv'}:dev", tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["dev-00000-of-00001.parquet"]

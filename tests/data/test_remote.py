@@ -37,7 +37,7 @@ def test_a_missing_file_is_a_bad_row_but_an_outage_or_a_refusal_is_not(tmp_path,
     for fault, message in (503, "out of reach"), ("drop", "out of reach"), (403, "HTTP 403"):
         server.fault = lambda *_, fault=fault: fault
         with pytest.raises(UserError, match=message) as caught:
-            read(f"{server.url}/long.wav?signature=secret")
+            read(f"{server.url}/long.wav?X-Amz-Signature=secret")
         assert not isinstance(caught.value, UnusableRow) and "secret" not in str(caught.value)
 
 

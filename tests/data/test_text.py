@@ -13,7 +13,11 @@ from voxtrain.data.text import Vocabulary, normalize
         ("Cafe\u0301 ÜBER 42%", "café über 42%"),
         ("नमस्ते, दुनिया।", "नमस्ते दुनिया"),
         ("สวัสดี", "สวัสดี"),
-        ("你好，世界。", "你好 世界"),
+        ("你好，世界。", "你好世界"),
+        ("Ինչպե՞ս", "ինչպես"),
+        ("צה״ל ג׳ירפה", "צה״ל ג׳ירפה"),
+        ("‘O‘zbek’, don‘t", "o‘zbek don‘t".replace("‘", "'")),
+        ("Col·legi · nou", "col·legi nou"),
     ],
 )
 def test_the_basic_normalizer_keeps_every_letter_and_mark(text, expected):

@@ -270,6 +270,29 @@ def test_a_lasting_outage_stops_the_run_with_a_checkpoint_and_no_bad_rows(speech
     assert_undisturbed(output, tmp_path / "calm")
 
 
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=slow)])
+def test_sigterm_during_an_outage_saves_at_once_and_no_file_holds_the_signature(speech, tmp_path, workers):
+    write_parquet(tmp_path / "a.parquet", read_jsonl(speech / "train.jsonl"), 6)
+    output, refused = tmp_path / "run", []
+
+    def fault(*_):
+        if (output / "metrics.jsonl").exists() and '"step": 5,' in (output / "metrics.jsonl").read_text():
+            refused.append(503)
+            return 503
+
+    with serve_files(tmp_path) as server:
+        server.fault, data = fault, f"{server.url}/a.parquet?X-Amz-Signature=SECRET"
+        words = [*QUICK, "--train_data", data, "--shuffle_window", 9, "--dataloader_num_workers", workers]
+        with started(launch_command("train_asr.py", *words, "--output_dir", output), tmp_path / "log") as launcher:
+            reach(5, output, launcher)
+            while len(refused) < 8 and launcher.poll() is None:
+                time.sleep(0.05)
+            launcher.terminate()
+            assert_all_exit(launcher)
+    assert (output / f"checkpoint-{read_jsonl(output / 'metrics.jsonl')[-1]['step']}").exists()
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()] == []
+
+
 @pytest.mark.parametrize("failing", ["init", "Image"])
 def test_a_wandb_failure_does_not_stop_training(speech, tmp_path, monkeypatch, capsys, failing):
     import wandb

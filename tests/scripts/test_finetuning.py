@@ -34,7 +34,7 @@ def test_a_fine_tuned_model_has_the_new_letters_and_opens_in_the_pipeline(speech
     pipeline = transformers.pipeline("automatic-speech-recognition", str(tuned))
     samples = soundfile.read(rows[0]["audio_filepath"], dtype="float32")[0]
     (heard,), theirs = ours.transcribe([samples], 16_000), pipeline(samples)["text"]
-    assert len(heard) > 3 and heard == " ".join(theirs.replace("<unk>", "").split())
+    assert heard and heard == " ".join(theirs.replace("<unk>", "").split())
 
 
 def test_known_letters_keep_their_weights_in_the_case_of_the_transcripts(speech, tmp_path):

@@ -38,6 +38,7 @@ def test_a_pushed_model_is_private_and_its_card_has_no_local_path(speech, tmp_pa
 
 def test_a_public_repository_needs_asking_for_and_gets_no_speakers(speech, tmp_path, hub):
     (hub / "me/open").mkdir(parents=True)
+    (hub / "me/open/classifier.json").write_text("from an earlier upload")
     flags = ["--train_data", speech / "train.jsonl", "--max_steps", 1, "--per_device_train_batch_size", 4]
     flags += ["--push_to_hub", "--hub_model_id", "me/open", "--output_dir", tmp_path / "run"]
     with pytest.raises(UserError, match="is public"):

@@ -164,6 +164,14 @@ def test_transcribe_takes_folders_and_manifests_and_writes_subtitles(trained, sp
         command("transcribe", trained, tmp_path / "in", "--format", "srt", "--output", tmp_path / "out")
 
 
+def test_an_output_that_cannot_be_written_and_a_set_with_no_words_are_refused_at_once(trained, tmp_path):
+    manifest = write_jsonl(tmp_path / "m.jsonl", [{"audio_filepath": tone(tmp_path / "a.wav"), "text": "..."}])
+    with pytest.raises(SystemExit, match="is a folder"):
+        command("transcribe", trained, manifest, "--output", tmp_path, "--overwrite")
+    with pytest.raises(SystemExit, match="no words to score"):
+        command("evaluate", trained, manifest)
+
+
 def test_arrays_give_what_their_file_gives(trained, speech):
     row, model = read_jsonl(speech / "train.jsonl")[0], voxtrain.load(trained)
     whole = soundfile.read(row["audio_filepath"], dtype="int16")[0]

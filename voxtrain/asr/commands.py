@@ -31,7 +31,7 @@ def transcribe(model: Recognizer, arguments: Namespace) -> None:
     _choose_decoder(model, arguments)
     inputs, output = Inputs(arguments.audio, arguments), arguments.output
     form = arguments.format or ("json" if arguments.json else FORMATS.get(Path(output or "").suffix.lower(), "text"))
-    if form in ("srt", "vtt") and (not inputs.single or os.path.isdir(output or "")):
+    if form in ("srt", "vtt") and (not inputs.single or os.path.isdir(output or "") or (output or "").endswith("/")):
         _subtitle_each(model, inputs, form, arguments)
     else:
         with (

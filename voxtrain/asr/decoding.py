@@ -1,14 +1,16 @@
 """One clip's log-probabilities `[T, outputs]` to pieces of text, greedily or with a language model."""
 
 import gzip
-import os
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torchaudio.functional import forced_align
 
 from voxtrain.data.errors import UserError
 from voxtrain.data.text import Vocabulary, is_unspaced
+from voxtrain.models.ctc_losses import frames_needed
 
 
 class Piece(NamedTuple):
@@ -19,10 +21,13 @@ class Piece(NamedTuple):
 
 
 def greedy(log_probs: np.ndarray, vocabulary: Vocabulary) -> list[Piece]:
-    """The likeliest token of each frame, with repeats merged. A token's confidence is its highest probability."""
-    path = log_probs.argmax(1)
+    return _along(log_probs.argmax(1), log_probs, vocabulary)
+
+
+def _along(path: np.ndarray, log_probs: np.ndarray, vocabulary: Vocabulary) -> list[Piece]:
+    """The tokens of a path, with repeats merged. A token's confidence is its highest probability."""
     starts = np.flatnonzero(np.diff(path, prepend=-1))
-    peaks = np.exp(np.maximum.reduceat(log_probs.max(1), starts))
+    peaks = np.exp(np.maximum.reduceat(log_probs[np.arange(len(path)), path], starts))
     pieces, space = list[Piece](), ""
     runs = zip(path[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(path)], peaks.tolist(), strict=True)
     for token, start, end, peak in runs:
@@ -63,14 +68,14 @@ class BeamSearch:
             raise UserError(f"{path} did not open as a language model: {error}") from None
 
     def __call__(self, log_probs: np.ndarray) -> list[Piece]:
-        """A word's confidence is the lowest, over its frames, of the probability of a token that fits it."""
-        _, _, words, *_ = self.search.decode_beams(log_probs[:, self.columns], self.width)[0]
-        pieces = []
-        for word, (start, end) in words:
-            word, end = self.restore(word), max(end, start + 1)
-            fitting = [n for n, text in enumerate(self.vocabulary.spellings) if text.strip() in word]
-            pieces.append(Piece(" " + word, start, end, float(np.exp(log_probs[start:end, fitting].max(1).min()))))
-        return pieces
+        """The search gives the words. Its own times lag, so these come from aligning the words again."""
+        text = self.restore(self.search.decode_beams(log_probs[:, self.columns], self.width)[0][0])
+        if not (tokens := self.vocabulary.encode(text)):
+            return []
+        if frames_needed(tokens) > len(log_probs):  # the search spelt it in fewer tokens than the tokenizer does
+            return greedy(log_probs, self.vocabulary)
+        path, _ = forced_align(torch.from_numpy(log_probs)[None], torch.tensor([tokens]), blank=self.vocabulary.blank)
+        return _along(path[0].numpy(), log_probs, self.vocabulary)
 
 
 def _words(path: str) -> list[str]:
@@ -87,4 +92,4 @@ def _words(path: str) -> list[str]:
                 words.append(cells[1])
             return words
     except (OSError, ValueError, IndexError, EOFError) as error:
-        raise UserError(f"{os.fspath(path)} did not open as an ARPA language model: {error}") from None
+        raise UserError(f"{path} did not open as an ARPA language model: {error}") from None

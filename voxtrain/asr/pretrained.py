@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def open_pretrained(folder: Path, stated: dict[str, Any], dropout: float) -> tup
         raise UserError(f"{folder} sets {options[0]}, which voxtrain does not support. Choose another model.")
     transformers.utils.logging.disable_progress_bar()
     transformers.utils.logging.set_verbosity_error()  # its report of missing weights is checked below
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # WavLM's own call to torch
     parakeet, maker = kind == "parakeet_ctc", getattr(transformers, NETWORKS[kind])
     config = maker.config_class.from_pretrained(folder, **SAFELY)
     if parakeet:

@@ -14,7 +14,7 @@ from voxtrain.asr.recognizer import Recognizer
 from voxtrain.data.audio import Clip
 from voxtrain.data.batching import Batch
 from voxtrain.data.corpus import Corpus
-from voxtrain.data.errors import UnusableRow
+from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.text import normalize
 
@@ -28,6 +28,9 @@ class Examiner:
 
     def stream(self, corpus: Corpus) -> Stream:
         """Every row with a transcript counts, even one that could not be trained on."""
+
+        if not any(normalize(text, self.recognizer.normalizer) for text in corpus.texts()):
+            raise UserError(f"{corpus.name} has no words to score. Name the transcripts' column with --text_column.")
 
         def prepare(clip: Clip) -> Clip:
             if clip.row.text is None:

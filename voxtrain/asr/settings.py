@@ -58,6 +58,12 @@ class AsrSettings(Settings):
         if (self.freeze_layers or self.new_vocabulary) and not self.init_from:
             raise UserError("--freeze_layers and --new_vocabulary need --init_from.")
 
+    def unused(self) -> set[str]:
+        if not self.init_from:
+            return set()
+        features = [f"features.{name}" for name in vars(self.features) if self.base_recipe()]
+        return {"model", *features, *([] if self.new_vocabulary and not features else ["word_pieces"])}
+
     def base_recipe(self) -> str | None:
         """The rate and optimizer that suit a new network would wipe out one of transformers' pretrained ones."""
         return "asr_finetune" if self.init_from and "model_type" in read_config(find_model(self.init_from)) else None

@@ -49,8 +49,12 @@ def _adapted(settings: AsrSettings, name: str, corpora: Sequence[Corpus]) -> Rec
 
     texts = _texts(corpora, normalizer)
     if isinstance(model, Wav2Vec):  # its tokenizer takes only characters, and these take the case of the transcripts
+        met = "".join(Vocabulary.of_characters(texts).spellings)
         kept = "" if settings.new_vocabulary else "".join(known.spellings)
-        vocabulary = Vocabulary.of_characters(chain([" ", kept.lower() if normalizer == "basic" else kept], texts))
+        kept = "".join(letter for letter in kept if letter.lower() not in met.lower())
+        vocabulary = Vocabulary.of_characters(
+            [" ", met, kept.lower() if normalizer == "basic" or met.islower() else kept]
+        )
     elif settings.new_vocabulary:
         vocabulary = _learn(texts, settings.word_pieces)
     else:
@@ -63,9 +67,10 @@ def _adapted(settings: AsrSettings, name: str, corpora: Sequence[Corpus]) -> Rec
         raise UserError(f"--freeze_layers is {settings.freeze_layers}, and {name} has only {blocks} blocks.")
     if settings.freeze_layers:
         model.freeze(settings.freeze_layers)
+    new = sum(source is None for source, text in zip(sources, vocabulary.spellings, strict=True) if text)
     say(
         f"Starting from {name}, with its network and features. {settings.freeze_layers} of its {blocks} blocks are "
-        f"frozen, and {sources.count(None)} of the {len(sources)} outputs are new."
+        f"frozen, and {new} token(s) are new."
     )
     return Recognizer(model.train(), vocabulary, normalizer)
 

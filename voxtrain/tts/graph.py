@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from voxtrain.data.errors import UserError
 from voxtrain.exporting import Graph
 from voxtrain.models.bdp_vae import STRESSES
 from voxtrain.tts.voice import Voice
@@ -24,6 +25,8 @@ class _Sentence(nn.Module):
 
 
 def graph(voice: Voice, arguments: Namespace) -> Graph:
+    if arguments.check:
+        raise UserError("--check takes recordings, and a voice does not listen. Leave it out.")
     if arguments.vocoder:
         voice.use_vocoder(arguments.vocoder)
     generator, symbols = torch.Generator().manual_seed(0), len(voice.alphabet.symbols)
