@@ -45,7 +45,7 @@ class TtsSettings(Settings):
         init_from: Start from this voice, whose features, network and text settings then replace those given.
         shared_speaker_ids: Take one id in several training corpora, or no id at all, for one person.
         vocoder: A SpeechT5 HiFi-GAN, from a folder or the Hub, for evaluation's audio. By default Griffin-Lim.
-        recognizer: Also evaluate by this recogniser's WER on the synthesised speech: ours, or one of transformers'.
+        recognizer: Also evaluate by this recogniser's WER on the synthesised speech: any that voxtrain.load opens.
     """
 
     task: ClassVar[str] = "tts"

@@ -23,7 +23,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
+from voxtrain.data.corpus import Lane
 from voxtrain.data.demo import demo_corpus
+from voxtrain.data.sources import open_corpus
 
 STEPS, CLIP_SECONDS, SHARD_ROWS = 300, 10, 1800
 
@@ -38,7 +40,7 @@ def rows() -> Iterator[dict[str, Any]]:
 
 
 def sounds() -> list[bytes]:
-    paths = sorted(demo_corpus().rglob("*.wav"))[:1500]
+    paths = [row.audio for row in open_corpus(str(demo_corpus() / "train.jsonl")).rows()]
     samples, files = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in paths]), []
     for clip in samples[: len(samples) // (size := 16_000 * CLIP_SECONDS) * size].reshape(-1, size):
         soundfile.write(file := io.BytesIO(), clip, 16_000, format="FLAC")
@@ -98,8 +100,6 @@ def launch(data: Path, output: Path, steps: int) -> dict[str, float]:
 
 def move_late(output: Path, data: Path) -> None:
     """Put the checkpoint's place in the data where 95% of the first epoch is behind it."""
-    from voxtrain.data.corpus import Lane
-    from voxtrain.data.sources import open_corpus
 
     blocks = open_corpus(str(data)).blocks(Lane(), np.random.default_rng([0, 0, 0]))
     block, within = divmod(0.95 * len(blocks), 1)

@@ -123,7 +123,7 @@ class Listing:
         rows, parts = iter(rows), []
 
         def stored() -> Iterator[Row]:
-            while some := list(islice(rows, 16_384)):
+            while some := list(islice(rows, BLOCK_ROWS)):
                 columns = zip(*map(attrgetter(*self.SCHEMA.names), some), strict=True)
                 parts.append(pa.record_batch(list(columns), self.SCHEMA))
                 yield from (_resolved(row, root) for row in some)

@@ -1,6 +1,7 @@
 """From a command line to a script's `main`: recipes, flags, and plain messages for mistakes."""
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -92,6 +93,7 @@ def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
 
 def run(main: Callable[[S], None], kind: type[S]) -> None:
     follow_launcher()
+    gc.freeze()  # or every full collection, while a long list is read, would walk all that torch has imported
     again = "Run the same command to go on from the last checkpoint."
     try:
         main(parse_settings(kind, sys.argv[1:]))

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -31,13 +31,14 @@ class Stopped(BaseException):
 
 def follow_launcher() -> None:
     """If a launcher started this process, take its death for SIGTERM. A shell's exit is no reason to stop."""
-    parent = psutil.Process(os.getppid() or os.getpid())
-    names = {os.path.basename(word).partition(".")[0] for word in parent.cmdline()[:3]}
+    parent, names = os.getppid(), set()
+    with suppress(psutil.Error):  # another user's process may be hidden, and is then no launcher of ours
+        names = {os.path.basename(word).partition(".")[0] for word in psutil.Process(parent).cmdline()[:3]}
     if "TORCHELASTIC_RUN_ID" not in os.environ and not names & {"accelerate", "accelerate-launch"}:
         return
 
     def watch() -> None:
-        while os.getppid() == parent.pid:
+        while os.getppid() == parent:
             time.sleep(0.2)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # it was a pipe to the launcher
         os.kill(os.getpid(), signal.SIGTERM)

@@ -15,6 +15,7 @@ from tests.helpers import (
     CORPORA,
     cli,
     command,
+    in_process,
     launch,
     needs_recordings,
     read_jsonl,
@@ -197,6 +198,14 @@ def test_inference_imports_no_training_library(trained, speech):
     )
     clip = read_jsonl(speech / "dev.jsonl")[0]["audio_filepath"]
     assert run([sys.executable, "-c", code, trained / "model", clip]).stdout == "[]\n"
+
+
+def test_a_transcript_past_the_limit_is_left_out_and_does_not_reach_the_alphabet(speech, tmp_path):
+    rows = read_jsonl(speech / "train.jsonl")
+    manifest = write_jsonl(tmp_path / "m.jsonl", [*rows, rows[0] | {"text": "ж" * 10_001}])
+    in_process("train_asr", "--train_data", manifest, "--max_steps", 1, "--output_dir", tmp_path / "run")
+    assert "transcript too long" in read_jsonl(tmp_path / "run/skipped.jsonl")[0]["reason"]
+    assert "ж" not in voxtrain.load(tmp_path / "run").vocabulary.tokens
 
 
 def test_a_mostly_broken_corpus_stops_the_run_with_the_reasons(speech, tmp_path):

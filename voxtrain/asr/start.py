@@ -50,11 +50,9 @@ def _adapted(settings: AsrSettings, name: str, corpora: Sequence[Corpus]) -> Rec
     texts = _texts(corpora, normalizer)
     if isinstance(model, Wav2Vec):  # its tokenizer takes only characters, and these take the case of the transcripts
         met = "".join(Vocabulary.of_characters(texts).spellings)
-        kept = "" if settings.new_vocabulary else "".join(known.spellings)
-        kept = "".join(letter for letter in kept if letter.lower() not in met.lower())
-        vocabulary = Vocabulary.of_characters(
-            [" ", met, kept.lower() if normalizer == "basic" or met.islower() else kept]
-        )
+        unmet = "".join(letter for letter in known.spellings if letter.lower() not in met.lower())
+        kept = "" if settings.new_vocabulary else unmet.lower() if met.islower() else unmet
+        vocabulary = Vocabulary.of_characters([" ", met, kept])
     elif settings.new_vocabulary:
         vocabulary = _learn(texts, settings.word_pieces)
     else:
@@ -82,10 +80,8 @@ def identity(settings: AsrSettings, recognizer: Recognizer) -> dict[str, object]
         shape = {"type": model.network.config.model_type, "parameters": sum(p.numel() for p in model.parameters())}
     else:
         assert isinstance(model, CtcModel)
-        shape = {
-            "size": None if settings.init_from else settings.model,
-            **{k: v for k, v in asdict(model.config.layout).items() if v},
-        }
+        parts = {name: value for name, value in asdict(model.config.layout).items() if value}
+        shape = {"size": None if settings.init_from else settings.model, **parts}
     return {
         "--model": shape,
         "--freeze_layers": settings.freeze_layers or None,
