@@ -1,6 +1,7 @@
 """Stop at a step's edge, on all processes together: for a signal, a lost launcher, or one process's trouble."""
 
 import os
+import select
 import signal
 import threading
 import time
@@ -29,12 +30,30 @@ class Stopped(BaseException):
         self.signal = signal.Signals(signal_number)
 
 
+def _is_launcher(process: psutil.Process) -> bool:
+    names = {os.path.basename(word).partition(".")[0] for word in process.cmdline()[:3]}
+    return bool(names & {"accelerate", "accelerate-launch", "torchrun", "torch"})
+
+
+def _orphaned() -> bool:
+    """Whether a launcher started this process, and died while it was still importing."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # a launcher of the user's own would be some Python program
+        return not any(
+            _is_launcher(p) or (p.pid != 1 and "python" in " ".join(p.cmdline()[:1]))
+            for p in psutil.Process().parents()
+        )
+    (errors := select.poll()).register(2, 0)  # a lone process's stderr is a pipe to its launcher
+    return "ACCELERATE_DYNAMO_BACKEND" in os.environ and bool(errors.poll(0))
+
+
 def follow_launcher() -> None:
     """If a launcher started this process, take its death for SIGTERM. A shell's exit is no reason to stop."""
-    parent, names = os.getppid(), set()
-    with suppress(psutil.Error):  # another user's process may be hidden, and is then no launcher of ours
-        names = {os.path.basename(word).partition(".")[0] for word in psutil.Process(parent).cmdline()[:3]}
-    if "TORCHELASTIC_RUN_ID" not in os.environ and not names & {"accelerate", "accelerate-launch"}:
+    parent, launched = os.getppid(), "TORCHELASTIC_RUN_ID" in os.environ
+    with suppress(psutil.Error):  # another user's process may be hidden
+        if _orphaned():
+            os._exit(1)
+        launched = launched or _is_launcher(psutil.Process(parent))
+    if not launched:
         return
 
     def watch() -> None:

@@ -131,6 +131,19 @@ def test_a_run_that_is_told_to_stop_saves_its_step_and_leaves_no_process(flags, 
 
 
 @slow
+@pytest.mark.parametrize("processes", [1, 2])
+def test_ranks_exit_when_their_launcher_dies_while_they_start(flags, tmp_path, processes):
+    command = launch_command("train_asr.py", *flags, "--output_dir", tmp_path / "run", processes=processes)
+    with started(command, tmp_path / "log") as launcher:
+        while len(launcher.family) < processes:
+            time.sleep(0.05)
+            launcher.family = [child for child in launcher.children() if "train_asr.py" in child.cmdline()[:3]]
+        launcher.kill()
+        assert_all_exit(launcher)
+    assert not (tmp_path / "run").exists()
+
+
+@slow
 @pytest.mark.parametrize("victim", ["rank", "worker"])
 def test_max_restarts_carries_on_when_a_process_dies(flags, calm, tmp_path, victim):
     command = launch_command("train_asr.py", *flags, "--save_steps", 10, "--output_dir", tmp_path / "run", processes=2)
