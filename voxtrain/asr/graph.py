@@ -26,7 +26,7 @@ def graph(recognizer: Recognizer, arguments: Namespace) -> Graph:
         {"audio": {0: "clips", 1: "samples"}},
         "log_probs",
         waveforms(rate, arguments.check),
-        lambda ours, theirs: np.abs(np.exp(ours) - np.exp(theirs)).max(),
-        tolerance=1e-2,
+        lambda ours, theirs: np.abs(ours - theirs).max(),  # of logs: on noise, probabilities are all blank
+        tolerance=0.05,
         metadata={"sample_rate": rate, "hop": recognizer.model.hop, "tokens": vocabulary.spellings},
     )
