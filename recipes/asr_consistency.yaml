@@ -1,4 +1,4 @@
-# The most that two CPU cores make of an hour or so of speech, in under twenty minutes: consistency-regularised CTC.
+# Consistency-regularised CTC for an hour or so of speech, in under twenty minutes on two CPU cores.
 model: small_2d
 dropout: 0.1
 word_pieces: 256
