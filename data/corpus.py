@@ -100,7 +100,7 @@ def _records(dataset: IterableDataset, name: str, batch: int, far: bool = False)
 def _resolved(row: Row, root: str) -> Row:
     if not (isinstance(path := row.audio, str) and path) or (is_url(path := path.removeprefix("file://"))):
         return row
-    if is_url(root):  # a list on a server has no say over the files of this machine
+    if is_url(root):  # a list on a server may not name local files
         row.audio = f"{root.rstrip('/')}/{quote(path) if root.startswith('http') else path}"
         return row
     if "\\" in path and not os.path.exists(os.path.join(root, path)):  # written on Windows

@@ -9,6 +9,7 @@ from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.remote import is_url, shown
 
 REMOTE_BYTES = 1 << 20  # a file on a server is fetched whole up to this size
+USUAL_RATES = 8000, 11_025, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 96_000
 LONGEST_TEXT = 10_000  # characters to train on: four times what the fastest speech fits into the longest clip
 
 
@@ -152,11 +153,7 @@ def _span(values: Mapping[str, Any], embedded: bool) -> tuple[float, float | Non
     # Beside embedded audio, a start and an end only tell where it was cut from.
     if embedded or "start" not in values or (start := seconds("start")) is None or (end := seconds("end")) is None:
         return None
-    duration = seconds("duration")
-    rate = (end - start) / duration if duration and end - start > 1000 * duration else 1  # SpeechBrain counts samples
-    rate = (
-        min((8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000), key=lambda usual: abs(usual - rate))
-        if rate > 1
-        else 1
-    )
+    rate = 1
+    if (duration := seconds("duration")) and (guess := (end - start) / duration) > 1000:  # SpeechBrain counts samples
+        rate = min(USUAL_RATES, key=lambda usual: abs(usual - guess))
     return start / rate, (end - start) / rate

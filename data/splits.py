@@ -8,8 +8,9 @@ from pathlib import Path
 
 from voxtrain.data.errors import UserError
 
+TRAINING = ("train", "training")
 HELD_OUT = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")
-SPLIT_IN_PATH = re.compile(rf"(?<![a-z])(train(?:ing)?|{'|'.join(HELD_OUT)})(?![a-z])")
+SPLIT_IN_PATH = re.compile(rf"(?<![a-z])({'|'.join(TRAINING + HELD_OUT)})(?![a-z])")
 
 
 def _named(part: str) -> str | None:
@@ -35,20 +36,21 @@ def of_folder(folder: str) -> str | None:
 
 
 def among_clips(paths: Iterable[str]) -> set[str]:
-    """The splits of a tree, if most of its clips lie in one. Among many speakers, one may be called Val or Dev."""
-    counts = Counter(of_folder(path.rpartition("/")[0]) for path in paths)
-    named = {split for split in counts if split}
-    return named if 2 * counts[None] < counts.total() else set()
+    """The splits of a tree: if most clips lie in one, or `train` lies beside `test`. A speaker may be called Val."""
+    folders, counts = Counter(path.rpartition("/")[0].lower() for path in paths), Counter[str | None]()
+    places = set()
+    for folder, clips in folders.items():
+        counts[of_folder(folder)] += clips
+        places |= {(folder[: found.start()], found[0]) for found in SPLIT_IN_PATH.finditer(folder)}
+    paired = any((above, "train") in places and name in HELD_OUT and above[-1:] in "/" for above, name in places)
+    return {split for split in counts if split} if paired or 2 * counts[None] < counts.total() else set()
 
 
 def choose(name: str, splits: Collection[str], asked: str | None, held_out: bool) -> str:
-    # With no training split, nothing says which is held out: VoxCeleb trains on `dev`.
-    training = [split for split in ("train", "training") if split in splits]
-    usual = [
-        *((HELD_OUT if training or "dev" not in splits else []) if held_out else training),
-        *(splits if len(splits) == 1 else []),
-    ]
-    for split in [asked] if asked else usual:
+    usual: Collection[str] = HELD_OUT if held_out else TRAINING
+    if "dev" in splits and not any(split in splits for split in TRAINING):
+        usual = []  # nothing says which is held out: VoxCeleb trains on `dev`
+    for split in [asked] if asked else [*usual, *(splits if len(splits) == 1 else [])]:
         if split in splits:
             return split
     raise UserError(f"{name} has the splits {', '.join(sorted(splits))}. Choose one by ending the name with ':SPLIT'.")

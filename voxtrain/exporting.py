@@ -61,7 +61,7 @@ def _write(graph: Graph, path: Path) -> None:
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # they hold stack traces, with this machine's paths
+        node.metadata_props.clear()  # they hold stack traces, with local paths
     program.model.metadata_props["voxtrain"] = json.dumps(graph.metadata)
     program.save(path, external_data=False)
 

@@ -45,7 +45,7 @@ def _card(run: Mapping[str, Any]) -> str:
 
 def write_model(folder: Path, files: Mapping[str, Any], run: Mapping[str, Any]) -> None:
     """`run` records how the model came about: its step, metrics and settings, and whether its speech was synthetic."""
-    config = json.dumps({**files[CONFIG], "run": {**run, "files": sorted(files)}}, indent=1)
+    config = json.dumps({**files[CONFIG], "run": run}, indent=1)
     with storage.staged(folder) as partial:
         for name, content in {**files, CONFIG: config, "README.md": files["README.md"] + _card(run)}.items():
             (partial / name).write_bytes(content if isinstance(content, bytes) else content.encode())

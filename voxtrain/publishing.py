@@ -7,14 +7,15 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from voxtrain.data.errors import UserError
-from voxtrain.model_folder import read_config
+from voxtrain.model_folder import CONFIG, WEIGHTS, read_config
 from voxtrain.processes import say
 from voxtrain.settings import Settings
 
 # What a public copy holds in place of the training speakers' ids and voiceprints. None: the file is left out.
 IMPERSONAL = {"speakers.json": b"[]", "classifier.json": None, "classifier.safetensors": None}
-# Those of an earlier model go, where this one has none of the name.
-MODEL_FILES = {*IMPERSONAL, "tokenizer.json", "tokenizer_config.json", "vocab.json", "preprocessor_config.json"}
+# Nothing else in the folder is uploaded. An earlier model's go, where this one has none of the name.
+MODEL_FILES = {CONFIG, WEIGHTS, "README.md", "tokenizer.json", "preprocessor_config.json", *IMPERSONAL}
+MODEL_FILES |= {"tokenizer_config.json", "vocab.json", "added_tokens.json", "special_tokens_map.json"}
 
 
 class Publisher:
@@ -57,7 +58,7 @@ class Publisher:
         if not self.settings.push_to_hub:
             return
         run, private = read_config(folder)["run"], self.settings.hub_private_repo
-        names = run.get("files") or [path.name for path in folder.iterdir()]
+        names = [name for name in sorted(MODEL_FILES) if (folder / name).exists()]
         files = {name: folder / name if private else IMPERSONAL.get(name, folder / name) for name in names}
         with self._explained():
             additions = [CommitOperationAdd(name, content) for name, content in files.items() if content]
@@ -66,7 +67,4 @@ class Publisher:
             self.api.create_commit(
                 self.repo, [*additions, *stale], commit_message=f"Upload the model of step {run['step']}"
             )
-        say(
-            f"Pushed the model to {self.repo} on the Hub"
-            + (", which is private." if self.private else ", which is public.")
-        )
+        say(f"Pushed the model to {self.repo} on the Hub, which is {'private' if self.private else 'public'}.")

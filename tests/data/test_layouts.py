@@ -354,6 +354,12 @@ def test_splits_are_kept_apart_and_speakers_found_at_any_depth(tmp_path, pattern
     assert open_corpus(str(tmp_path), held_out=True).survey.speakers == {"cy": 2, "di": 2}
 
 
+def test_a_large_folder_beside_the_splits_does_not_merge_them(tmp_path):
+    for name in "train/ann/1.wav", "test/bob/1.wav", *(f"extra/cy/{n}.wav" for n in range(5)):
+        save(tmp_path / "corpus" / name, SOUNDS[0])
+    assert open_corpus(str(tmp_path)).survey.speakers == {"ann": 1}
+
+
 def test_with_no_training_split_the_user_chooses(tmp_path):
     for split in "dev", "test":
         save(tmp_path / f"vox1_{split}_wav/wav/{split}1/video/1.wav", SOUNDS[0])

@@ -24,6 +24,7 @@ from tests.helpers import (
     launch_command,
     read_jsonl,
     run,
+    write_jsonl,
     write_parquet,
 )
 from tests.server import serve_files
@@ -281,6 +282,17 @@ def test_a_lasting_outage_stops_the_run_with_a_checkpoint_and_no_bad_rows(speech
                 "train_asr", *words, folder
             )
     assert_undisturbed(output, tmp_path / "calm")
+
+
+def test_too_many_unusable_rows_stop_the_run_with_a_checkpoint(speech, tmp_path):
+    rows = read_jsonl(speech / "train.jsonl") + [{"audio_filepath": "gone.wav", "text": "a"}] * 6
+    words = [*QUICK, "--train_data", write_jsonl(tmp_path / "m.jsonl", rows), "--shuffle_window", 3]
+    with pytest.raises(UserError, match=r"rows of .* are unusable"):
+        in_process("train_asr", *words, "--output_dir", tmp_path / "run")
+    (checkpoint,) = (tmp_path / "run").glob("checkpoint-*")
+    in_process("train_asr", *words, "--max_unusable_share", 0.2, "--output_dir", tmp_path / "run")
+    assert checkpoint.name != f"checkpoint-{STEPS}"
+    assert [row["step"] for row in read_jsonl(tmp_path / "run/metrics.jsonl")] == list(range(1, STEPS + 1))
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=slow)])

@@ -11,6 +11,7 @@ import voxtrain
 from tests.helpers import in_process, read_jsonl, run, write_jsonl
 from tests.pretrained import save_pretrained
 from voxtrain.asr.settings import AsrSettings
+from voxtrain.publishing import MODEL_FILES
 from voxtrain.script import parse_settings
 
 
@@ -31,6 +32,7 @@ def test_a_fine_tuned_model_has_the_new_letters_and_opens_in_the_pipeline(speech
     assert any("layers.1." in name for name in changed)
     assert not any(part in name for name in changed for part in ("encoder.layers.0.", "feature_", "subsampling"))
 
+    assert {path.name for path in tuned.iterdir()} <= MODEL_FILES, "the Hub would not get all of it"
     pipeline = transformers.pipeline("automatic-speech-recognition", str(tuned))
     samples = soundfile.read(rows[0]["audio_filepath"], dtype="float32")[0]
     (heard,), theirs = ours.transcribe([samples], 16_000), pipeline(samples)["text"]
