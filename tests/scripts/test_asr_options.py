@@ -9,10 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.helpers import assert_same_weights, in_process, launch, read_jsonl, write_jsonl
 from voxtrain.data.errors import UserError
 
-PLATEAU = ["--lr_scheduler_type", "plateau", "--plateau_patience", 0, "--eval_steps", 3, "--warmup_steps", 1]
+PLATEAU = ["--lr_scheduler_type", "plateau", "--plateau_patience", 0, "--eval_steps", 3]
 EVERY_LOSS = ["--loss.focal_gamma", 0.5, "--loss.ace", 0.1, "--loss.consistency", 0.2, "--masks.patches", 2]
 CASES = {
-    "ranger": [*PLATEAU, "--learning_rate", 1e-5],
+    "ranger": [*PLATEAU, "--plateau_factor", 0.9],
     "radam": ["--model", "fastconformer_small", "--dropout", 0.1, "--ema_decay", 0.9],
     "novograd": [*EVERY_LOSS, "--masks_warmup", 0.5, "--unlabeled_data", "UNLABELED"],
 }
@@ -25,6 +25,7 @@ def test_each_option_trains_and_resumes_to_the_same_bits(speech, tmp_path, optim
     options = [write_jsonl(tmp_path / "u.jsonl", audio) if word == "UNLABELED" else word for word in CASES[optim]]
     flags = ["--train_data", speech / "train.jsonl", "--eval_data", speech / "dev.jsonl", "--optim", optim, *options]
     flags += ["--max_steps", 21, "--save_steps", 10, "--batch_seconds", 6, "--logging_steps", 1, "--report_to", "none"]
+    flags += ["--learning_rate", 0.1, "--warmup_steps", 1]
 
     def train(output):
         if processes == 1:
@@ -39,13 +40,12 @@ def test_each_option_trains_and_resumes_to_the_same_bits(speech, tmp_path, optim
     if optim == "radam":
         assert_same_weights(*(folder / "checkpoint-21/average.safetensors" for folder in (calm, resumed)))
     first, second = (
-        [(r["train/loss"], r["train/learning_rate"]) for r in read_jsonl(f / "metrics.jsonl")] for f in (calm, resumed)
+        [(r["train/ctc"], r["train/learning_rate"]) for r in read_jsonl(f / "metrics.jsonl")] for f in (calm, resumed)
     )
     assert first == second
     if optim == "ranger":
         assert first[-1][1] < first[9][1] < first[1][1]
-    else:
-        assert first[-1][0] < first[0][0]
+    assert sum(loss for loss, _ in first[-5:]) < 0.7 * sum(loss for loss, _ in first[:5]), first
 
 
 def test_the_plateau_schedule_cuts_as_pytorchs_does():
