@@ -15,8 +15,8 @@ from torch import Tensor
 
 from voxtrain.corpora import Corpora, example_data, first_batch, open_corpora, training_stream
 from voxtrain.data.batching import Batch, by_seconds
+from voxtrain.data.corpus import usable_texts
 from voxtrain.data.errors import UserError
-from voxtrain.data.rows import LONGEST_TEXT
 from voxtrain.data.symbols import Alphabet, TextConfig
 from voxtrain.inference import open_model
 from voxtrain.loop import train
@@ -84,7 +84,7 @@ def starting_voice(settings: TtsSettings, corpora: Corpora, names: SpeakerNames)
         settings.features, settings.network = old.model.config.features, old.model.config.network
         settings.text = old.alphabet.config
         say(f"Starting from {settings.init_from}, with its features, network and text settings.")
-    texts = (text for corpus in corpora.train for text in corpus.texts() if len(text) <= LONGEST_TEXT)
+    texts = usable_texts(corpora.train)
     alphabet = (old.alphabet if old else Alphabet([], settings.text)).extended(texts)
     speakers = list(dict.fromkeys([*(old.speakers if old else []), *sorted(names.rows)]))
     sizes = len(alphabet.symbols), len(speakers)

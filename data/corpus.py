@@ -24,7 +24,7 @@ from datasets import Dataset, IterableDataset
 
 from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.remote import Patience, is_url, shown
-from voxtrain.data.rows import Row, row_from_record
+from voxtrain.data.rows import LONGEST_TEXT, Row, row_from_record
 
 Block = Callable[[], Iterator[Row]]
 BLOCK_ROWS = 1024  # of a listing
@@ -75,6 +75,11 @@ class Corpus(Protocol):
 
     def blocks(self, lane: Lane, rng: np.random.Generator) -> list[Block]:
         """A lane's share of an epoch. All lanes must bring generators in the same state."""
+
+
+def usable_texts(corpora: Iterable[Corpus]) -> Iterator[str]:
+    """The transcripts within the limit. The rows of the others are refused, so their characters must not count."""
+    return (text for corpus in corpora for text in corpus.texts() if len(text) <= LONGEST_TEXT)
 
 
 def _records(dataset: IterableDataset, name: str, batch: int, far: bool = False) -> Iterator[dict[str, Any]]:

@@ -17,6 +17,7 @@ from voxtrain.data.errors import UserError
 Normalizer = Literal["basic", "none"]
 BLANK, UNKNOWN = "<ctc blank>", "<unknown character>"  # ids 0 and 1; the spaces keep text from spelling them
 SPOKEN_PUNCTUATION = "%&#@"
+SILENT = "\u00ad\u200b\u200e\u200f\ufeff՛՜՞"  # invisible marks, and those that Armenian sets inside a word
 SPELLING_PUNCTUATION = "׳״·"  # Hebrew's geresh and gershayim, and the dot of Catalan's l·l
 
 
@@ -28,9 +29,7 @@ class _Unpunctuated(dict[int, str]):
         kind = unicodedata.category(character)
         if character in "'’‘":
             self[code] = "'"
-        elif (
-            character in "\u00ad\u200b\u200e\u200f\ufeff" or character in "՛՜՞"
-        ):  # invisible, and no part of any spelling
+        elif character in SILENT:
             self[code] = ""
         elif kind == "Cc" or (kind[0] == "P" and character not in SPOKEN_PUNCTUATION + SPELLING_PUNCTUATION):
             self[code] = "\0"

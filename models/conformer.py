@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.layers import BatchNorm, Conv, masked
+from voxtrain.models.layers import BatchNorm, Conv, frame_mask, masked
 
 ConformerSize = Literal["fastconformer_small", "fastconformer"]
 
@@ -77,7 +77,7 @@ class FastConformer(nn.Module):
         return cls(network)
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        real = lengths.new_ones(x.shape[1]).cumsum(0) <= lengths[:, None]
+        real = frame_mask(lengths, x.shape[1])[..., 0]
         return self.network(x, real).logits, (lengths - 1) // self.stride + 1
 
     def stages(self) -> list[list[nn.Module]]:

@@ -54,9 +54,9 @@ def focal(losses: Tensor, alpha: float, gamma: float) -> Tensor:
 
 def aggregation_cross_entropy(log_probs: Tensor, frames: Tensor, tokens: Tensor, counts: Tensor, blank: int) -> Tensor:
     """−Σₖ (Nₖ/T) · log(meanₜ pₜₖ), where token k occurs Nₖ times and the blank T − L (Xie et al. 2019)."""
-    real = log_probs.where(frame_mask(frames, log_probs.shape[1]), -1e30)  # type: ignore[arg-type]
+    real = log_probs.where(frame_mask(frames, log_probs.shape[1]), -1e30)
     log_means = real.logsumexp(1) - frames.log()[:, None]
-    of_tokens = log_means.gather(1, tokens) * frame_mask(counts, tokens.shape[1])[..., 0]  # type: ignore[index]
+    of_tokens = log_means.gather(1, tokens) * frame_mask(counts, tokens.shape[1])[..., 0]
     return -(of_tokens.sum(1) + (frames - counts) * log_means[:, blank]) / frames
 
 
@@ -67,4 +67,4 @@ def divergence(teacher: Tensor, student: Tensor, frames: Tensor, temperature: fl
     """
     target = (teacher.detach() / temperature).log_softmax(-1)
     each = F.kl_div(student, target, reduction="none", log_target=True).sum(-1, keepdim=True)
-    return each.where(frame_mask(frames, student.shape[1]), 0).sum((1, 2))  # type: ignore[arg-type]
+    return each.where(frame_mask(frames, student.shape[1]), 0).sum((1, 2))

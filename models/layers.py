@@ -3,13 +3,17 @@
 With channels last, a 1x1 convolution is a matrix product and a depthwise one vectorises over channels.
 """
 
-from typing import Any
+from typing import Any, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+@overload
+def frame_mask(lengths: Tensor, frames: int) -> Tensor: ...
+@overload
+def frame_mask(lengths: None, frames: int) -> None: ...
 def frame_mask(lengths: Tensor | None, frames: int) -> Tensor | None:
     """`[B]` lengths to a `[B, T, 1]` mask."""
     if lengths is None:

@@ -63,8 +63,8 @@ class Wav2Vec(Pretrained):
         return x[0] if isinstance(x, tuple) else x, lengths
 
     def classify(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        real = lengths.new_ones(x.shape[1]).cumsum(0) <= lengths[:, None]
-        x = self.network.base_model.encoder(masked(x, real[..., None]), attention_mask=real)[0]
+        mask = frame_mask(lengths, x.shape[1])
+        x = self.network.base_model.encoder(masked(x, mask), attention_mask=mask[..., 0])[0]
         return self.network.lm_head(self.network.dropout(x)), lengths
 
     def stages(self) -> list[list[nn.Module]]:

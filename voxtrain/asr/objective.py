@@ -9,6 +9,7 @@ from voxtrain.asr.recognizer import Recognizer
 from voxtrain.asr.settings import AsrSettings
 from voxtrain.data.batching import Batch
 from voxtrain.models.ctc_losses import aggregation_cross_entropy, ctc_loss, divergence, focal
+from voxtrain.models.layers import frame_mask
 from voxtrain.optimization import rise
 
 CONSISTENCY_WARMUP = 0.1  # share of the run; from the first step, the views would agree on blanks
@@ -41,7 +42,7 @@ class Objective:
             scale = sum(self._frames(batch)) / sum(self._frames(batch.unlabeled))
             terms["uda"] = scale * self._uda(batch.unlabeled, strength[:1])
             loss = loss + config.uda * rise(progress, config.uda_warmup) * terms["uda"]
-        path, real = log_probs.argmax(-1), frames.new_ones(log_probs.shape[1]).cumsum(0) <= frames[:, None]
+        path, real = log_probs.argmax(-1), frame_mask(frames, log_probs.shape[1])[..., 0]
         begun = path.diff(prepend=torch.full_like(path[:, :1], self.blank)) != 0
         return {"loss": loss, **terms, "emitted": (begun & real & (path != self.blank)).sum() / views}
 

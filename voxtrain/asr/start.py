@@ -6,9 +6,8 @@ from itertools import chain
 
 from voxtrain.asr.recognizer import Recognizer
 from voxtrain.asr.settings import AsrSettings
-from voxtrain.data.corpus import Corpus
+from voxtrain.data.corpus import Corpus, usable_texts
 from voxtrain.data.errors import UserError
-from voxtrain.data.rows import LONGEST_TEXT
 from voxtrain.data.text import Normalizer, Vocabulary, normalize
 from voxtrain.inference import open_model
 from voxtrain.models.conformer import CONFORMERS, ConformerLayout
@@ -19,8 +18,7 @@ from voxtrain.processes import say
 
 
 def _texts(corpora: Sequence[Corpus], normalizer: Normalizer) -> Iterator[str]:
-    texts = (text for corpus in corpora for text in corpus.texts() if len(text) <= LONGEST_TEXT)
-    return (normalize(text, normalizer) for text in texts)
+    return (normalize(text, normalizer) for text in usable_texts(corpora))
 
 
 def _learn(texts: Iterator[str], pieces: int) -> Vocabulary:

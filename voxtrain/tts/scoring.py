@@ -12,9 +12,8 @@ from torchaudio.functional import create_dct
 from voxtrain.asr.scoring import error_rates
 from voxtrain.data.audio import Clip
 from voxtrain.data.batching import Batch
-from voxtrain.data.corpus import Corpus
+from voxtrain.data.corpus import Corpus, usable_texts
 from voxtrain.data.errors import UnusableRow
-from voxtrain.data.rows import LONGEST_TEXT
 from voxtrain.data.spoken import spell_out
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.symbols import read
@@ -65,7 +64,7 @@ class Examiner:
             self._reference(clip := targets(clip))
             return clip
 
-        texts = (read(text, voice.alphabet.config) for text in corpus.texts() if len(text) <= LONGEST_TEXT)
+        texts = (read(text, voice.alphabet.config) for text in usable_texts([corpus]))
         if lost := sorted({symbol for reading in texts for symbol in voice.alphabet.encode(reading)[1]}):
             report(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.")
         return in_one_pass(corpus, voice.sample_rate, prepare)
