@@ -117,7 +117,8 @@ def main(settings: Ge2eSettings) -> None:
 
     validation = partial(held_out_loss, plain.loss, settings.utterances_per_speaker)
     assessment = Assessment(settings, corpora, replace(start, model=plain.embedder), validation)
-    train(accelerator, settings, model, optimizer, assessment.task(stream, loss, plain))
+    task = replace(assessment.task(stream, loss, plain), one_shape=seconds[0] == seconds[1])
+    train(accelerator, settings, model, optimizer, task)
 
 
 if __name__ == "__main__":

@@ -111,6 +111,7 @@ def main(settings: SpeakerSettings) -> None:
         assessment.task(stream, loss, plain),
         export=lambda metrics: assessment.files(metrics) | classes.files(plain.head.weight),
         identity=assessment.identity | {"--speeds": settings.speeds, "--loss.sub_centres": settings.loss.sub_centres},
+        one_shape=True,
         pictures=pictures,
     )
     train(accelerator, settings, model, optimizer, task)

@@ -11,3 +11,5 @@ rdzv_backend: static
 same_network: true
 use_cpu: false
 mixed_precision: "no"  # leaves the choice to the script: bf16 where the GPUs have it, else fp16
+dynamo_config:
+  dynamo_backend: INDUCTOR  # to start at once, with slower steps, give the script --torch_compile false

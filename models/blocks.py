@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.layers import BatchNorm, Conv, masked
+from voxtrain.models.layers import BatchNorm, Conv, Dropout, Linear, masked
 
 Kind = Literal["transformer", "convolution"]
 
@@ -19,9 +19,9 @@ class TransformerBlock(nn.Module):
     def __init__(self, width: int, kernel: int, dropout: float) -> None:
         super().__init__()
         self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
-        self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv, self.mix = Linear(width, 3 * width), Linear(width, width)
         self.expand, self.shrink = Conv(width, 4 * width, kernel, bias=True), Conv(4 * width, width, bias=True)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norms[0](x)).unflatten(-1, (3, self.HEADS, -1)).permute(2, 0, 3, 1, 4)
@@ -37,7 +37,7 @@ class ConvolutionBlock(nn.Module):
         super().__init__()
         self.depthwise, self.norm = Conv(width, width, kernel, groups=width), nn.LayerNorm(width)
         self.expand, self.shrink = Conv(width, 3 * width, bias=True), Conv(3 * width, width, bias=True)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         with torch.no_grad():  # so that from the start each frame mostly sees itself
             self.depthwise.weight[..., kernel // 2] += 1
 

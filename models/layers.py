@@ -3,11 +3,14 @@
 With channels last, a 1x1 convolution is a matrix product and a depthwise one vectorises over channels.
 """
 
+import math
 from typing import Any, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from voxtrain.models.depthwise import as_frames, as_row, cpu_depthwise
 
 
 @overload
@@ -31,54 +34,8 @@ def moments(x: Tensor, mask: Tensor | None, dim: int | tuple[int, ...] = 1) -> t
     x = x.float()
     share = 1.0 if mask is None else mask.float().mean(dim, keepdim=True)
     mean = masked(x, mask).mean(dim, keepdim=True) / share
-    return mean, masked(x - mean, mask).square().mean(dim, keepdim=True) / share
-
-
-def _wide(x: Tensor) -> Tensor:
-    """View `[B, T, C]` as a channels-last image one pixel high."""
-    return x.unsqueeze(1).permute(0, 3, 1, 2)
-
-
-def _tall(x: Tensor) -> Tensor:
-    """View `[B, T, C]` as a channels-last image one pixel wide."""
-    return x.unsqueeze(2).permute(0, 3, 1, 2)
-
-
-def _frames(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).flatten(1, 2)
-
-
-class _CpuDepthwise(torch.autograd.Function):
-    """oneDNN is fastest with time across the image, except for the weight gradient, which wants it upright."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _frames(F.conv2d(_wide(x), weight.unsqueeze(2), padding=(0, weight.shape[2] // 2), groups=len(weight)))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        x, weight = ctx.saved_tensors
-        channels, _, kernel = weight.shape
-        grad, edge = grad.contiguous(), kernel // 2
-        dx = F.conv2d(_wide(grad), weight.flip(2).unsqueeze(2), padding=(0, edge), groups=channels)
-        if x.shape[1] <= kernel:  # the fast kernel declines inputs shorter than the filter
-            x, edge = F.pad(x, (0, 0, edge, edge)), 0
-        geometry = (1, 1), (edge, 0), (1, 1), False, (0, 0), channels
-        _, dweight, _ = torch.ops.aten.convolution_backward(
-            _tall(grad), _tall(x), weight.unsqueeze(3), None, *geometry, (False, True, False)
-        )
-        return _frames(dx), dweight.flatten().view_as(weight)
-
-
-def _cpu_depthwise(x: Tensor, weight: Tensor, stride: int, dilation: int) -> Tensor:
-    """oneDNN's fast kernels take no stride or dilation. Dilation d is no dilation over d frames set side by side."""
-    clips, frames, channels = x.shape
-    if dilation > 1:
-        x = F.pad(x, (0, 0, 0, -frames % dilation)).reshape(clips, -1, dilation * channels)
-        weight = weight.repeat(dilation, 1, 1)
-    y = _CpuDepthwise.apply(x.contiguous(), weight)
-    return y if stride == dilation == 1 else y.reshape(clips, -1, channels)[:, :frames:stride]
+    # A variance has no slope along its own mean, so the backward pass can skip that.
+    return mean, masked(x - mean.detach(), mask).square().mean(dim, keepdim=True) / share
 
 
 def convolve(
@@ -92,14 +49,14 @@ def convolve(
 ) -> Tensor:
     """`F.conv1d` on `[B, T, C]`."""
     # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
-    blas_is_slow = _tuned_for_cpu(x) and _working_dtype(x) == torch.float32
+    blas_is_slow = tuned_for_cpu(x) and _working_dtype(x) == torch.float32
     if (weight.shape[2], stride, groups) == (1, 1, 1) and not blas_is_slow:
         return F.linear(x, weight.squeeze(2), bias)
     geometry = (1, stride), (0, padding), (1, dilation), groups
-    return _frames(F.conv2d(_wide(x.contiguous()), weight.unsqueeze(2), bias, *geometry))
+    return as_frames(F.conv2d(as_row(x.contiguous()), weight.unsqueeze(2), bias, *geometry))
 
 
-def _tuned_for_cpu(x: Tensor) -> bool:
+def tuned_for_cpu(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.compiler.is_exporting()
 
 
@@ -121,13 +78,26 @@ def standardized_filtering(windows: Tensor, mask: Tensor | None, weight: Tensor,
     return torch.baddbmm(shift, centred, filters)
 
 
+@torch.library.custom_op("voxtrain::random_bytes", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
+def _random_bytes(shape: list[int]) -> Tensor:
+    words = torch.empty(-(-math.prod(shape) // 8), dtype=torch.int64).random_(-(2**63), None)
+    return words.view(torch.uint8)[: math.prod(shape)].view(shape)
+
+
+_random_bytes.register_fake(lambda shape: torch.empty(shape, dtype=torch.uint8))
+
+
 def drop(x: Tensor, rate: float) -> Tensor:
     """Dropout. On a CPU, drawing a number for each value would cost more than the layer, so each gets one byte."""
-    if x.device.type != "cpu" or torch.compiler.is_compiling():
+    if x.device.type != "cpu":
         return F.dropout(x, rate)
-    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-    lots, dropped = words.view(torch.uint8)[: x.numel()].view(x.shape), round(256 * rate)
-    return x * (lots >= dropped).to(x.dtype).mul_(256 / (256 - dropped))
+    dropped = min(round(256 * rate), 255)
+    return x * (_random_bytes(x.shape) >= dropped).to(x.dtype).mul_(256 / (256 - dropped))
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return drop(x, self.p) if self.training and self.p else x
 
 
 class Linear(nn.Linear):
@@ -158,8 +128,8 @@ class Conv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         stride, padding, dilation = self.stride[0], int(self.padding[0]), self.dilation[0]
-        if self.plain_depthwise and _tuned_for_cpu(x):
-            return _cpu_depthwise(x.to(_working_dtype(x)), self.weight.to(_working_dtype(x)), stride, dilation)
+        if self.plain_depthwise and tuned_for_cpu(x):
+            return cpu_depthwise(x.to(_working_dtype(x)), self.weight.to(_working_dtype(x)), stride, dilation)
         return convolve(x, self.weight, self.bias, stride, padding, dilation, self.groups)
 
 
@@ -208,14 +178,13 @@ class BatchNorm(nn.BatchNorm1d):
             state = self.weight, self.bias, self.running_mean, self.running_var
             y = torch.batch_norm(rows, *state, self.training, momentum, self.eps, True)
             return masked(y.view_as(x), mask)
-        keep, count = mask.reshape(-1, 1), mask.sum()
+        count = mask.sum()
         if torch.compiler.is_compiling():  # the compiler fuses the plain formula with its neighbours
-            mean, var = moments(rows, keep, 0)
-            y = masked((rows - mean) * (var + self.eps).rsqrt() * self.weight + self.bias, keep).to(x.dtype)
+            mean, var = moments(x, mask, tuple(range(x.ndim - 1)))
+            y = masked((x - mean) * ((var + self.eps).rsqrt() * self.weight) + self.bias, mask).to(x.dtype)
         else:
-            y, mean, var = _MaskedNorm.apply(
-                rows, keep.to(x.dtype), len(rows) / count, self.weight, self.bias, self.eps
-            )
+            keep = mask.reshape(-1, 1).to(x.dtype)
+            y, mean, var = _MaskedNorm.apply(rows, keep, len(rows) / count, self.weight, self.bias, self.eps)
         with torch.no_grad():
             self.running_mean.lerp_(mean.flatten(), momentum)
             self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), momentum)

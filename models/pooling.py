@@ -23,7 +23,7 @@ def _wide_enough(x: Tensor) -> Tensor:
 def statistics(x: Tensor, mask: Tensor | None) -> Tensor:
     x = _wide_enough(x)
     mean = masked_mean(x, mask)
-    centred = x - mean
+    centred = x - mean.detach()  # as in `moments`
     return torch.cat([mean, (masked_mean(centred * centred, mask) + FLOOR).sqrt()], -1).squeeze(1)
 
 
@@ -48,5 +48,5 @@ class AttentiveStatistics(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         weights, x = self.weights(x, mask), _wide_enough(x)
         mean = (weights * x).sum(1, keepdim=True)
-        centred = x - mean
+        centred = x - mean.detach()
         return torch.cat([mean.squeeze(1), ((weights * centred * centred).sum(1) + FLOOR).sqrt()], -1)

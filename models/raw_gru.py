@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.layers import Conv, frame_mask, standardized_filtering
+from voxtrain.models.cpu_gru import final_states
+from voxtrain.models.layers import Conv, frame_mask, standardized_filtering, tuned_for_cpu
 
 FIRST, REST = (10, 5), [(3, 2)] * 4 + [(2, 2)] * 2  # kernels and strides
 FIELD = 400  # samples under one output frame
@@ -39,5 +40,7 @@ class RawGru(nn.Module):
 
     @torch.compiler.disable
     def _final_states(self, x: Tensor, frames: Tensor | None) -> Tensor:
+        if tuned_for_cpu(x):
+            return final_states(self.gru, x, frame_mask(frames, x.shape[1]))
         packed = x if frames is None else nn.utils.rnn.pack_padded_sequence(x, frames.cpu(), True, enforce_sorted=False)
         return torch.cat(tuple(self.gru(packed)[1][-2:]), -1)

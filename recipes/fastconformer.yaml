@@ -11,6 +11,7 @@ warmup_steps: 15000
 num_train_epochs: 200
 batch_seconds: 600
 ema_decay: 0.999
+torch_compile: gpu
 eval_steps: 5000
 save_steps: 5000
 logging_steps: 100

@@ -17,6 +17,7 @@ warmup_steps: 0.15
 max_grad_norm: 1.0  # and half of that for w and b
 mixed_precision: fp16
 num_train_epochs: 50
+torch_compile: gpu
 eval_steps: 2000
 save_steps: 2000
 logging_steps: 50

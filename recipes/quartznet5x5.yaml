@@ -14,6 +14,7 @@ weight_decay: 1.0e-3
 features: {mels: 64, window_ms: 20, hop_ms: 10, normalize: mean_std}
 speeds: [0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15]
 masks: {bands: 2, band_width: 15, spans: 2, span_width: 55, span_share: 0.2}
+torch_compile: gpu
 eval_steps: 2000
 save_steps: 2000
 logging_steps: 50

@@ -19,6 +19,7 @@ warmup_steps: 4000
 final_learning_rate: 1.0e-5
 max_grad_norm: 1.0
 max_steps: 300000
+torch_compile: gpu
 eval_steps: 5000
 save_steps: 5000
 logging_steps: 100

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from accelerate.optimizer import AcceleratedOptimizer
 
 from voxtrain.checkpoints import Progress, load_state
+from voxtrain.compilation import compiler_options
 from voxtrain.data.corpus import Shards
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream
@@ -56,7 +57,7 @@ def begin(
         progress.plateau, progress.judged = saved.plateau, saved.judged
         if checkpoint.parent.samefile(Path(str(settings.output_dir)).expanduser()):  # otherwise it is a branch
             progress.run_id = saved.run_id
-    _describe(accelerator, task, supply, progress)
+    _describe(accelerator, settings, task, supply, progress)
     if saved:
         say(f"Resuming from {checkpoint}.")
         _explain_changes(saved, progress, supply)
@@ -96,11 +97,11 @@ def _explain_changes(saved: Progress, now: Progress, supply: Supply) -> None:
         say(note)
 
 
-def _describe(accelerator: Accelerator, task: Task, supply: Supply, progress: Progress) -> None:
+def _describe(accelerator: Accelerator, settings: Settings, task: Task, supply: Supply, progress: Progress) -> None:
     device, corpora = accelerator.device, task.stream.corpora
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} thread(s)"
     precision = accelerator.mixed_precision.replace("no", "fp32")
-    compiler = accelerator.state.dynamo_plugin.backend.value.lower().replace("no", "not compiled")
+    compiler = compiler_options(settings).get("backend", "not compiled")
     say(f"Processes:  {accelerator.num_processes} × {name}, {supply.feed.workers} loader worker(s) each")
     say(f"Precision:  {precision}, {compiler}")
     say(f"Parameters: {sum(parameter.numel() for parameter in task.plain_model.parameters()):,}")

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -69,9 +69,9 @@ def training_stream(
     )
 
 
-def first_batch(stream: Stream) -> Batch:
-    """For pictures. It is the same batch every time."""
-    return next(batch for batch, _, _ in Feed(stream).deliveries() if batch.clips)
+def batches_of(stream: Stream) -> Iterator[Batch]:
+    """From the start, and so the same every time."""
+    return (batch for batch, _, _ in Feed(stream).deliveries() if batch.clips)
 
 
 def example_data(corpora: Corpora) -> tuple[str, list[str]]:

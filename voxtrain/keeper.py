@@ -30,7 +30,7 @@ class Keeper:
         progress: Progress,
     ) -> None:
         self.task, self.folder = task, folder
-        self.model = accelerator.unwrap_model(model, keep_torch_compile=False)
+        self.model = accelerator.unwrap_model(model)
         task.plain_model.to(accelerator.device).eval()
         first = next(iter(task.evaluation.streams.values()), None)
         self.record: dict[str, Any] = {

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from voxtrain.beginning import begin
 from voxtrain.checkpoints import RunFolder
+from voxtrain.compilation import compile_model
 from voxtrain.data.errors import UserError
 from voxtrain.evaluation import Evaluator
 from voxtrain.keeper import Keeper
@@ -78,6 +79,8 @@ class Run:
 
     def to_the_end(self) -> None:
         progress, main = self.progress, self.accelerator.is_main_process
+        if progress.step < progress.steps:
+            compile_model(self.stepper, self.settings)
         on_main(self.folder.prepare)
         on_main(lambda: self.tracker.start(progress))
         pace = {"smoothing": 0.02, "mininterval": 0.2 if sys.stderr.isatty() else 30, "maxinterval": 60}

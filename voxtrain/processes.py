@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as distributed
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs, PartialState
-from accelerate.utils import GradientAccumulationPlugin, broadcast_object_list, set_seed
+from accelerate.utils import GradientAccumulationPlugin, TorchDynamoPlugin, broadcast_object_list, set_seed
 from tqdm import tqdm
 
 from voxtrain.data.errors import UserError
@@ -38,6 +38,7 @@ def make_accelerator(settings: Settings) -> Accelerator:
     accelerator = Accelerator(
         cpu=not on_gpu(),  # left to itself, Accelerate starts CPU processes that do not know of each other
         mixed_precision=choose_precision(settings.mixed_precision),
+        dynamo_plugin=TorchDynamoPlugin(backend="no"),  # see compilation.py
         log_with="wandb" if settings.report_to == "wandb" else None,
         # `Stepper` accumulates by itself, because it weighs batches by their size.
         gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1, sync_with_dataloader=False),

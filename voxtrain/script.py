@@ -58,7 +58,7 @@ def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
     parser.add_class_arguments(kind)
     for field in fields(kind):  # take `--train_data A B` and a bare `--log_audio`, as transformers does
         action = parser._option_string_actions[f"--{field.name}"]
-        if field.type is bool:
+        if bool in (field.type, *get_args(field.type)):
             action.nargs, action.const = "?", True
         elif get_origin(field.type) is list:
             for option in action.option_strings:

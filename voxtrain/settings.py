@@ -53,6 +53,7 @@ class Settings:
         ema_decay: Above 0, evaluate and keep a moving average of the weights in place of that, with this decay.
         max_nonfinite_steps: Stop after this many steps in a row with a non-finite loss or gradient.
         mixed_precision: "auto" is the launcher's fp16 or bf16 if it names one, else the fastest native precision.
+        torch_compile: Compile the model: true, false, or only on a "gpu". A launcher's --dynamo_backend means true.
         cpu_threads: Threads of each process. By default, processes that train on the CPU share out its cores.
         seed: Seed of every random choice.
         full_determinism: Use only deterministic GPU kernels, at some cost in speed. CPU runs always repeat.
@@ -112,6 +113,7 @@ class Settings:
     max_nonfinite_steps: int = 10
 
     mixed_precision: Literal["auto", "no", "fp16", "bf16"] = "auto"
+    torch_compile: bool | Literal["gpu"] | None = None
     cpu_threads: int | None = None
     seed: int = 0
     full_determinism: bool = False

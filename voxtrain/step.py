@@ -53,7 +53,7 @@ class Stepper:
 
         loss_scale = scaler.scale(self.one) if scaler else self.one
         accelerator.unscale_gradients()
-        self.layers = Layers.of(accelerator.unwrap_model(self.model, keep_torch_compile=False)) if self.watch else None
+        self.layers = Layers.of(accelerator.unwrap_model(self.model)) if self.watch else None
         grad_norm = self._clip()
         finite = grad_norm.isfinite()
         fused = self.optimizer.defaults.get("fused")
@@ -67,13 +67,23 @@ class Stepper:
 
         if self.statistics:
             after = self._flat_statistics()
-            kept = torch.where(finite & after.isfinite().all(), after, before).split(
-                [x.numel() for x in self.statistics]
-            )
-            torch._foreach_copy_(
-                self.statistics, [new.view_as(x) for new, x in zip(kept, self.statistics, strict=True)]
-            )
+            self._set_statistics(torch.where(finite & after.isfinite().all(), after, before))
         return Outcome(terms, grad_norm, loss_scale)
+
+    def rehearse(self, batch: Batch) -> None:
+        """A forward and a backward pass that leave no trace."""
+        before = self._flat_statistics()
+        try:
+            with self.accelerator.no_sync(self.model):
+                self.task.loss(batch.to(self.accelerator.device), 0.5)["loss"].backward()
+        finally:
+            self.model.zero_grad()
+            if self.statistics:
+                self._set_statistics(before)
+
+    def _set_statistics(self, flat: Tensor) -> None:
+        parts = flat.split([x.numel() for x in self.statistics])
+        torch._foreach_copy_(self.statistics, [new.view_as(x) for new, x in zip(parts, self.statistics, strict=True)])
 
     def _flat_statistics(self) -> Tensor:
         return torch.cat([x.flatten() for x in self.statistics]) if self.statistics else self.one

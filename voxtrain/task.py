@@ -56,6 +56,7 @@ class Task:
     # What a resumed run may not change, by the name that the user will be told.
     identity: Mapping[str, object]
     unlabeled: Stream | None = None  # each batch of `stream` then carries one of this
+    one_shape: bool = False  # whether all whole batches have the same, so that the compiler can count on it
     diagnose: Callable[[Mapping[str, float]], str | None] = lambda _: None  # what logged figures warn of
     pictures: Callable[[], dict[str, "Figure"]] = dict  # of the plain model, at each evaluation and at the end
     next_steps: str = ""  # commands to print at the end; {model} is the model's folder

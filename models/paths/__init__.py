@@ -4,72 +4,33 @@ A path runs from the first frame and token to the last of each. On the monotonic
 advances by one. On the DTW graph a frame may also take several tokens. Y is 1 on the path's cells, and 0 elsewhere.
 """
 
-from functools import cached_property
-from types import ModuleType
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from voxtrain.models.paths import ops
 
 Graph = Literal["monotonic", "dtw"]
 
 
-class _Trellis:
-    """The forward pass over α·W `[B, T, N]`: log Z, and at each cell the odds of each way in."""
-
-    def __init__(self, weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool, hard: bool = False) -> None:
-        self.kernels: ModuleType
-        if weights.is_cuda and not dtw:
-            from voxtrain.models.paths import triton_kernels
-
-            self.kernels = triton_kernels
-        else:
-            from voxtrain.models.paths import numba_kernels
-
-            self.kernels = numba_kernels
-        self.sizes = frames, tokens
-        self.log_z, *self.odds = self.kernels.forward(weights.detach(), frames, tokens, dtw, hard)
-
-    @cached_property
-    def marginals(self) -> Tensor:
-        return self.kernels.marginals(*self.odds, *self.sizes)
-
-    def covariance(self, direction: Tensor) -> Tensor:
-        """Cov(Y, ⟨Y, direction⟩), which is the Hessian of log Z times `direction`."""
-        return self.kernels.covariance(*self.odds, *self.sizes, self.marginals, direction)
-
-    def walk(self, chance: Tensor) -> Tensor:
-        return self.kernels.walk(*self.odds, *self.sizes, chance)
-
-
-class _Marginals(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, trellis: _Trellis) -> Tensor:
-        ctx.trellis = trellis
-        return trellis.marginals.detach()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.trellis.covariance(grad), None
-
-
 class _LogZ(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, trellis: _Trellis) -> Tensor:
-        ctx.trellis = trellis
-        ctx.save_for_backward(weights)
-        return trellis.log_z.to(weights.dtype).detach()
+    """Gives `value` its gradient with respect to `weights`."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return grad[:, None, None] * _Marginals.apply(ctx.saved_tensors[0], ctx.trellis), None
+    def forward(ctx: Any, weights: Tensor, value: Tensor, marginals: Tensor) -> Tensor:
+        ctx.save_for_backward(marginals)
+        return value.to(weights.dtype, copy=True)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return grad[:, None, None] * ctx.saved_tensors[0], None, None
 
 
 class Paths:
     """A batch of distributions, from weights `[B, T, N]` and each clip's `frames` and `tokens`, both `[B]`.
 
+    `marginals` `[B, T, N]` is the chance that the path visits each cell, and `log_z` is `[B]`. Both are differentiable.
     Cells past those lengths are ignored, whatever they hold. Results are float32, under autocast too, or float64 for
     float64 weights. The sums inside are always float64, so very peaked weights lose nothing.
     """
@@ -84,31 +45,21 @@ class Paths:
             _require(frames >= tokens, "a monotonic path needs at least as many frames as tokens")
         self.weights = weights if weights.dtype == torch.float64 else weights.float()
         self.weights = self.weights if alpha == 1 else alpha * self.weights
-
-    @cached_property
-    def _trellis(self) -> _Trellis:
-        return _Trellis(self.weights, self.frames, self.tokens, self.dtw)
-
-    @cached_property
-    def log_z(self) -> Tensor:
-        """`[B]`. Its gradient with respect to W is α times the marginals."""
-        return _LogZ.apply(self.weights, self._trellis)
-
-    @cached_property
-    def marginals(self) -> Tensor:
-        """`[B, T, N]`: the chance that the path visits each cell. Differentiable."""
-        return _Marginals.apply(self.weights, self._trellis)
+        log_z, *self._odds = ops.trellis(self.weights.detach(), frames, tokens, self.dtw, False)
+        self.marginals: Tensor = ops.marginals(self.weights, *self._odds, frames, tokens)
+        self.log_z: Tensor = _LogZ.apply(self.weights, log_z, self.marginals)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """`[B, T, N]`: one path for each clip, walked back from its end."""
         clips, rows, columns = self.weights.shape
-        return self._trellis.walk(torch.rand(clips, rows + columns, generator=generator, device=self.weights.device))
+        chance = torch.empty(clips, rows + columns, device=self.weights.device).uniform_(generator=generator)
+        return ops.walk(*self._odds, self.frames, self.tokens, chance)
 
     def best(self) -> Tensor:
         """`[B, T, N]`: the likeliest path."""
         clips, rows, columns = self.weights.shape
-        trellis = _Trellis(self.weights, self.frames, self.tokens, self.dtw, hard=True)
-        return trellis.walk(torch.zeros(clips, rows + columns, device=self.weights.device))
+        _, *odds = ops.trellis(self.weights.detach(), self.frames, self.tokens, self.dtw, True)
+        return ops.walk(*odds, self.frames, self.tokens, torch.zeros(clips, rows + columns, device=self.weights.device))
 
     def log_prob(self, path: Tensor) -> Tensor:
         """`[B]`."""
@@ -124,7 +75,7 @@ def _inner(visits: Tensor, weights: Tensor) -> Tensor:
 
 
 def _require(condition: Tensor, message: str) -> None:
-    if condition.is_cuda:
+    if condition.is_cuda or torch.compiler.is_compiling():
         torch._assert_async(condition.all(), message)
     elif not condition.all():
         raise ValueError(f"{message}: clip {int(condition.int().argmin())} does not")

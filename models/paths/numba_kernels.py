@@ -131,11 +131,11 @@ def forward(weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool, hard: bo
     log_z, advance = torch.empty(len(weights), dtype=torch.float64), torch.empty(weights.shape, dtype=weights.dtype)
     along = advance.new_zeros(weights.shape if dtw else (0, 0, 0))
     _forward(*_host(weights, _sizes(frames, tokens)), hard, *_host(log_z, advance, along))
-    return log_z.to(weights.device), advance, along
+    return log_z.to(weights.device), advance.to(weights.device), along.to(weights.device)
 
 
 def marginals(advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
-    out, sizes = torch.zeros_like(advance), _sizes(frames, tokens).cpu()
+    out, sizes = torch.zeros_like(advance, device="cpu"), _sizes(frames, tokens).cpu()
     out[torch.arange(len(out)), sizes[:, 0] - 1, sizes[:, 1] - 1] = 1
     _flow_back(*_host(advance, along, sizes, out))
     return out.to(frames.device)
@@ -144,13 +144,13 @@ def marginals(advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor) ->
 def covariance(
     advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor, gamma: Tensor, direction: Tensor
 ) -> Tensor:
-    out, trellis = torch.zeros_like(advance), _host(advance, along, _sizes(frames, tokens))
+    out, trellis = torch.zeros_like(advance, device="cpu"), _host(advance, along, _sizes(frames, tokens))
     _nudge(*trellis, *_host(gamma, direction, out))
     _flow_back(*trellis, out.numpy())
     return out.to(frames.device)
 
 
 def walk(advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor, chance: Tensor) -> Tensor:
-    out = torch.zeros_like(advance)
+    out = torch.zeros_like(advance, device="cpu")
     _walk(*_host(advance, along, _sizes(frames, tokens), chance, out))
     return out.to(frames.device)

@@ -111,23 +111,25 @@ def _launch(kernel: Any, frames: Tensor, tokens: Tensor, *tensors: Tensor, **con
         )
 
 
-def forward(weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool, hard: bool) -> tuple[Tensor, Tensor]:
+def forward(weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool, hard: bool) -> tuple[Tensor, Tensor, Tensor]:
     log_z, advance = weights.new_empty(len(weights), dtype=torch.float64), weights.new_empty(weights.shape)
     _launch(_forward, frames, tokens, weights.contiguous(), advance, log_z, HARD=hard)
-    return log_z, advance
+    return log_z, advance, advance.new_zeros(0, 0, 0)
 
 
-def marginals(advance: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
+def marginals(advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
     _launch(_flow_back, frames, tokens, advance, out := torch.zeros_like(advance), SEED=1.0)
     return out
 
 
-def covariance(advance: Tensor, frames: Tensor, tokens: Tensor, gamma: Tensor, direction: Tensor) -> Tensor:
+def covariance(
+    advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor, gamma: Tensor, direction: Tensor
+) -> Tensor:
     _launch(_nudge, frames, tokens, advance, gamma, direction.contiguous(), out := torch.zeros_like(advance))
     _launch(_flow_back, frames, tokens, advance, out, SEED=0.0)
     return out
 
 
-def walk(advance: Tensor, frames: Tensor, tokens: Tensor, chance: Tensor) -> Tensor:
+def walk(advance: Tensor, along: Tensor, frames: Tensor, tokens: Tensor, chance: Tensor) -> Tensor:
     _launch(_walk, frames, tokens, advance, chance, out := torch.zeros_like(advance))
     return out
