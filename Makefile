@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint peers
 
 install: .venv/.installed
 
@@ -19,6 +19,11 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# The other toolkits, for benchmarks/compare.py, on the same torch as ours.
+peers: install
+	$(BIN)/python -m venv .peers
+	.peers/bin/python -m pip install --requirement benchmarks/peers.txt $$($(BIN)/python -m pip freeze | grep -E '^torch(audio)?==')
 
 lint: install
 	$(BIN)/ruff check .

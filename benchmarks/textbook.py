@@ -4,6 +4,9 @@ They are the baseline of the benchmarks and the reference of the tests. They sha
 their weights as it does.
 """
 
+from collections import OrderedDict
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -99,3 +102,49 @@ class Ecapa(nn.Module):
         mean = (alpha * h).sum(2)
         std = (((alpha * h**2).sum(2) - mean**2).clamp_min(0) + 1e-5).sqrt()
         return self.project(self.norm(torch.cat([mean, std], 1)))
+
+
+class Basic(nn.Module):
+    def __init__(self, c_in: int, c_out: int) -> None:
+        super().__init__()
+        self.first, self.second = conv_bn(c_in, c_out, 3, c_out // c_in), conv_bn(c_out, c_out, 3, 1)
+        self.shortcut = conv_bn(c_in, c_out, 1, 2) if c_in != c_out else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+
+
+def conv_bn(c_in: int, c_out: int, k: int, stride: int) -> nn.Module:
+    conv = nn.Conv2d(c_in, c_out, k, stride, k // 2, bias=False)
+    return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(c_out)))
+
+
+class ResNet34(nn.Module):
+    """Table 2 of Zeinali et al. 2019."""
+
+    def __init__(self, c: int = 32, mels: int = 80) -> None:
+        super().__init__()
+        widths = [c] * 4 + [2 * c] * 4 + [4 * c] * 6 + [8 * c] * 3
+        self.stem, self.blocks = conv_bn(1, c, 3, 1), nn.Sequential(*(Basic(*pair) for pair in pairwise(widths)))
+        self.project = nn.Linear(2 * c * mels, 256)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.blocks(self.stem(x.mT[:, None]).relu()).permute(0, 3, 1, 2).flatten(1, 2)
+        return self.project(torch.cat([h.mean(2), (h.var(2, correction=0) + 1e-5).sqrt()], 1))
+
+
+class RawGru(nn.Module):
+    """On waveforms `[B, 1, S]`. Its first layer and norm are `stem`, which voxtrain folds into one product."""
+
+    def __init__(self, c: int = 512, size: int = 256) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv1d(1, c, 10, 5, bias=False), nn.GroupNorm(c, c), nn.GELU())
+        self.convs = nn.ModuleList(nn.Conv1d(c, c, k, 2, bias=False) for k in (3, 3, 3, 3, 2, 2))
+        self.gru = nn.GRU(c, c * 3 // 2, 3, batch_first=True, dropout=0.3, bidirectional=True)
+        self.project = nn.Linear(3 * c, size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        for conv in self.convs:
+            x = nn.functional.gelu(conv(x))
+        return self.project(torch.cat(tuple(self.gru(x.mT)[1][-2:]), 1))

@@ -1,7 +1,8 @@
 """Group clips of similar length, and pad them to a few shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,17 +11,24 @@ from torch import Tensor
 
 from voxtrain.data.audio import Clip, Decoder
 from voxtrain.data.errors import UnusableRow
+from voxtrain.data.remote import is_url
 from voxtrain.data.rows import Skip
+from voxtrain.hardware import on_gpu
 
-SHAPES_PER_OCTAVE = 10  # neighbours differ by 7%, so padding averages half of that
+SHAPES_PER_OCTAVE = 16  # neighbours differ by 4.4%, so padding averages half of that
 SHAPE_STEP = 1280  # samples
-INFERENCE_SECONDS = 60.0  # in a batch, when not training
+DECODING_THREADS = 8  # more would only queue for the interpreter
 
 
 def padded_length(samples: int) -> int:
     """Round up to one of a few lengths, so that kernels tuned or compiled for a shape are used again."""
     rung = math.ceil(SHAPES_PER_OCTAVE * math.log2(math.ceil(samples / SHAPE_STEP)) - 1e-9)
     return SHAPE_STEP * math.floor(2 ** (rung / SHAPES_PER_OCTAVE) + 1e-6)
+
+
+def inference_seconds() -> float:
+    """Of audio in a batch, when not training. A GPU wants filling, and a CPU wants its activations in its cache."""
+    return 200.0 if on_gpu() else 25.0
 
 
 def by_seconds(clips: Sequence[Clip], seconds: float) -> list[list[Clip]]:
@@ -59,6 +67,24 @@ class Batch:
         return replace(self, audio=audio, lengths=lengths, tokens=tokens)
 
 
+def _read_each(clips: Sequence[Clip], decoder: Decoder) -> Iterator[np.ndarray | UnusableRow]:
+    """On as many threads as torch has, which would otherwise stand idle. A loader worker has one."""
+
+    def read(clip: Clip) -> np.ndarray | UnusableRow:
+        try:
+            return decoder.read(clip)
+        except UnusableRow as error:
+            return error
+
+    threads = min(torch.get_num_threads(), len(clips), DECODING_THREADS)
+    # A stop signal breaks off a wait for the network only in the main thread.
+    if threads < 2 or not decoder.thread_safe or any(is_url(clip.row.audio) for clip in clips):
+        yield from map(read, clips)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(read, clips)
+
+
 def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:
     """Decode and pad. Clips that fail go to `skipped`, which can leave the batch empty."""
     longest = max((clip.samples for clip in clips), default=1)
@@ -66,12 +92,11 @@ def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:
     tokens = np.zeros((len(clips), max((len(clip.tokens) for clip in clips), default=0)), np.int64)
     kept: list[Clip] = []
     skipped = []
-    for clip in clips:
-        try:
-            audio[len(kept), : clip.samples] = decoder.read(clip)
-        except UnusableRow as error:
-            skipped.append(Skip.of(clip.row, error))
+    for clip, samples in zip(clips, _read_each(clips, decoder), strict=True):
+        if isinstance(samples, UnusableRow):
+            skipped.append(Skip.of(clip.row, samples))
             continue
+        audio[len(kept), : clip.samples] = samples
         tokens[len(kept), : len(clip.tokens)] = clip.tokens
         kept.append(replace(clip, row=replace(clip.row, audio="")) if isinstance(clip.row.audio, bytes) else clip)
     lengths = torch.tensor([clip.samples for clip in kept], dtype=torch.int64)

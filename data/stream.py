@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxtrain.data.audio import Clip, Decoder
-from voxtrain.data.batching import INFERENCE_SECONDS, Batch, by_seconds, load_batch
+from voxtrain.data.batching import Batch, by_seconds, inference_seconds, load_batch
 from voxtrain.data.corpus import Corpus, Lane
 from voxtrain.data.errors import UnusableRow
 from voxtrain.data.rows import Row, Skip
@@ -148,9 +148,10 @@ def in_one_pass(
     cut: Callable[[Clip], list[Clip]] = lambda clip: [clip],
 ) -> Stream:
     """A stream with nothing random in its clips, of all rows or `only` those with these ids."""
+    seconds = inference_seconds()
 
     def group(clips: list[Clip], _: np.random.Generator) -> list[list[Clip]]:
-        return by_seconds([part for clip in clips for part in cut(clip)], INFERENCE_SECONDS)
+        return by_seconds([part for clip in clips for part in cut(clip)], seconds)
 
     def gather(windows: Iterator[list[Row]], _: np.random.Generator) -> list[Row]:
         return [row for row in next(windows) if only is None or row.id in only]

@@ -6,9 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.layers import BatchNorm, Conv, Dropout, Linear, masked
+from voxtrain.models.layers import BatchNorm, Conv, Dropout, Linear, masked, tuned_for_cpu
 
 Kind = Literal["transformer", "convolution"]
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """In bfloat16 on a CPU, the fused kernel takes over twice as long as the formula."""
+    if not (tuned_for_cpu(query) and query.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(query, key, value, mask)
+    scores = query * query.shape[-1] ** -0.5 @ key.mT + torch.where(mask, 0, -torch.inf).to(query.dtype)
+    return scores.softmax(-1) @ value
 
 
 class TransformerBlock(nn.Module):
@@ -25,7 +33,7 @@ class TransformerBlock(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norms[0](x)).unflatten(-1, (3, self.HEADS, -1)).permute(2, 0, 3, 1, 4)
-        heard = F.scaled_dot_product_attention(query, key, value, mask.mT[:, None])
+        heard = attend(query, key, value, mask.mT[:, None])
         x = x + self.dropout(self.mix(heard.transpose(1, 2).flatten(2)))
         return masked(x + self.dropout(self.shrink(self.expand(masked(self.norms[1](x), mask)).relu())), mask)
 

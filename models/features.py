@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
-from voxtrain.models.layers import frame_mask, masked, moments
+from voxtrain.models.layers import convolve, frame_mask, masked, moments
 
 Count = TypeVar("Count", int, Tensor)
 
@@ -63,15 +63,15 @@ class LogMel(nn.Module):
         self.register_buffer("window", F.pad(torch.hann_window(width), (left, self.fft - width - left)), False)
         rate = config.sample_rate
         filters = melscale_fbanks(self.fft // 2 + 1, 0.0, rate / 2, config.mels, rate, mel_scale="slaney")
-        # With each row doubled, one product both adds re² to im² and applies the filters.
-        self.register_buffer("filters", filters.repeat_interleave(2, dim=0), False)
+        # With each bin doubled, one product both adds re² to im² and applies the filters.
+        self.register_buffer("filters", filters.repeat_interleave(2, dim=0).T.contiguous()[..., None], False)
 
     def forward(self, audio: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         with torch.autocast(audio.device.type, enabled=False):
             # The edges see zeros, not a reflection, so that a clip ends the same way alone and in a padded batch.
             frames = F.pad(audio.float(), (self.fft // 2, self.fft // 2)).unfold(1, self.fft, self.config.hop)
             spectrum = torch.view_as_real(torch.fft.rfft(frames * self.window)).flatten(2)
-            x = (spectrum.square_() @ self.filters).add_(1e-6).log_()
+            x = convolve(spectrum.square_(), self.filters, None).add_(1e-6).log_()
             lengths = None if lengths is None else self.config.frames(lengths)
             mask = frame_mask(lengths, x.shape[1])
             if self.config.normalize != "none":

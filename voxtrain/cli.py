@@ -69,6 +69,9 @@ def make_parser() -> argparse.ArgumentParser:
             lists.add_argument(f"--{role}_column", help=f"the {role} column, where its name is unusual")
         lists.add_argument("--audio_root", help="where relative paths start, if not at the list's folder")
 
+    for sub in transcribe, embed, score, evaluate:
+        sub.add_argument("--mixed_precision", choices=["no", "bf16"], default="no", help="bf16 is faster, less exact")
+
     inspect.add_argument(
         "--eval_data", nargs="+", default=[], help="also list the clips and speakers shared with these"
     )
@@ -107,9 +110,11 @@ def _run(arguments: argparse.Namespace) -> None:
     if "model" not in arguments:
         getattr(importlib.import_module("voxtrain.corpus_commands"), arguments.command)(arguments)
         return
+    from voxtrain.hardware import keep_freed_memory
     from voxtrain.inference import open_model
 
-    model = open_model(arguments.model, arguments.device)
+    keep_freed_memory()
+    model = open_model(arguments.model, arguments.device, mixed_precision=getattr(arguments, "mixed_precision", "no"))
     for task, flags in ONLY_FOR.items():
         if task != model.task and (given := [flag for flag in flags if getattr(arguments, flag, None)]):
             raise UserError(f"--{given[0]} is for '{task}' models, and {arguments.model} is one for '{model.task}'.")

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from voxtrain.data.audio import Clip, Decoder, probe
-from voxtrain.data.batching import INFERENCE_SECONDS, Batch, by_seconds, load_batch
+from voxtrain.data.batching import Batch, by_seconds, inference_seconds, load_batch
 from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.rows import Row, Skip
 from voxtrain.model_folder import find_model, read_config
@@ -35,7 +35,9 @@ CLASSES = {
 LONGEST_SECONDS = 1800  # of a clip that is taken whole
 
 
-def open_model(name: str, device: str | None = None, task: str | None = None, **options: Any) -> Any:
+def open_model(
+    name: str, device: str | None = None, task: str | None = None, mixed_precision: str = "no", **options: Any
+) -> Any:
     """`task` is what the model must be for, and `options` go to its class's `load`."""
     folder = find_model(name)
     config = read_config(folder)
@@ -43,6 +45,8 @@ def open_model(name: str, device: str | None = None, task: str | None = None, **
         raise UserError(f"{name} is a model for '{found}', which this voxtrain does not know. Upgrade.")
     if task not in (None, found):
         raise UserError(f"{name} is a model for '{found}', and this needs one for '{task}'.")
+    if mixed_precision not in (("no",) if found == "tts" else ("no", "bf16")):
+        raise UserError("--mixed_precision must be no or, for recognisers and speaker models, bf16.")
     module, kind = CLASSES[found]
     try:
         opened = getattr(importlib.import_module(module), kind).load(folder, config, **options)
@@ -54,6 +58,9 @@ def open_model(name: str, device: str | None = None, task: str | None = None, **
         opened.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"--device {device} cannot be used: {error}") from None
+    if mixed_precision == "bf16":
+        autocast = torch.autocast(next(opened.model.parameters()).device.type, torch.bfloat16)
+        opened.model.forward = autocast(opened.model.forward)
     return opened
 
 
@@ -83,7 +90,7 @@ class Predictor(Generic[T]):
                 clips += self.cut(probe(replace(row, where=str(index)), self.sample_rate))
             except UnusableRow as error:
                 errors[index] = error
-        for group in by_seconds(clips, INFERENCE_SECONDS):
+        for group in by_seconds(clips, inference_seconds()):
             batch = load_batch(group, Decoder())
             errors |= {int(skip.where): UnusableRow(skip.reason) for skip in batch.skipped}
             for clip, part in zip(batch.clips, self.predict(batch) if batch.clips else [], strict=True):

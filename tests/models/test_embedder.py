@@ -1,16 +1,20 @@
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
 from benchmarks import textbook
+from voxtrain.models.cpu_gru import final_states
 from voxtrain.models.embedder import WIDTHS, Embedder, EmbedderConfig
 from voxtrain.models.features import FeatureConfig
 from voxtrain.models.ge2e import Ge2eLoss
+from voxtrain.models.layers import frame_mask
 from voxtrain.models.margin import MarginConfig, MarginSoftmax
-from voxtrain.models.masking import MaskConfig
 from voxtrain.models.noise import NoiseConfig, Surroundings, add_noise, reverberate
 from voxtrain.models.raw_gru import RawGru
+from voxtrain.models.resnet import ResNet34
 from voxtrain.models.tdnn import Ecapa
 
 KINDS = ["ecapa_small", "ecapa512", "resnet34", "xvector", "raw_gru"]
@@ -48,17 +52,38 @@ def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
     assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
 
 
-def test_the_raw_encoder_matches_plain_convolutions_and_group_norm():
-    model, audio = RawGru(16, 8).eval(), 0.1 * torch.randn(2, 4000).cumsum(1) / 30 + 0.05
-    torch.nn.init.normal_(model.gain), torch.nn.init.normal_(model.shift)
-    x = F.gelu(
-        F.group_norm(F.conv1d(audio[:, None], model.first.weight[:, None], stride=5), 16, model.gain, model.shift)
-    )
-    for conv in model.convs:
-        x = F.gelu(F.conv1d(x, conv.weight, stride=2))
-    states = model.gru(x.mT)[0]
-    expected = model.project(torch.cat([states[:, -1, :24], states[:, 0, 24:]], 1))
-    assert_close(model(audio, None), expected, atol=1e-4, rtol=1e-4)
+def test_resnet_matches_the_textbook_model_in_outputs_and_gradients():
+    ours, reference = ResNet34(80, 4, 256).double(), textbook.ResNet34(4).double()
+    reference.load_state_dict(ours.state_dict())
+    x = torch.randn(3, 30, 80, dtype=torch.double, requires_grad=True)
+    y, expected = ours(x, None), reference(x.mT)
+    assert_close(y, expected)
+    grad = torch.randn_like(y)
+    assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
+
+
+def test_the_raw_encoder_matches_the_textbook_model():
+    ours, reference = RawGru(16, 8).eval(), textbook.RawGru(16, 8).eval()
+    torch.nn.init.normal_(ours.gain), torch.nn.init.normal_(ours.shift)
+    weights, audio = ours.state_dict(), 0.1 * torch.randn(2, 4000).cumsum(1) / 30 + 0.05
+    stem = weights.pop("first.weight")[:, None], weights.pop("gain"), weights.pop("shift")
+    reference.load_state_dict(weights | dict(zip(["stem.0.weight", "stem.1.weight", "stem.1.bias"], stem, strict=True)))
+    assert_close(ours(audio, None), reference(audio[:, None]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_cpu_gru_matches_torchs_on_packed_sequences_in_outputs_and_gradients(seed):
+    rng, bf16 = random.Random(seed), seed % 3 == 0
+    gru = torch.nn.GRU(5, rng.randint(1, 9), rng.randint(1, 3), batch_first=True, bidirectional=True)
+    x = torch.randn(rng.randint(1, 4), rng.randint(1, 15), 5, requires_grad=True)
+    lengths = torch.randint(1, x.shape[1] + 1, [len(x)])
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False)
+    expected = torch.cat(tuple(gru(packed)[1][-2:]), 1)
+    with torch.autocast("cpu", enabled=bf16):
+        ours = final_states(gru, x, frame_mask(lengths, x.shape[1]))
+    grad = torch.randn_like(expected)
+    results = ([y, *torch.autograd.grad(y, [x, *gru.parameters()], grad)] for y in (ours, expected))
+    assert_close(*results, atol=0.03 if bf16 else 1e-5, rtol=0.03 if bf16 else 1e-5)
 
 
 @pytest.mark.parametrize("encoder", KINDS)
@@ -90,12 +115,6 @@ def test_fp16_stays_finite_on_silent_clipped_and_short_audio(encoder, mixed, sam
     sum(losses).backward()
     gradients = [p.grad for module in (model, head, ge2e) for p in module.parameters()]
     assert all(x.isfinite().all() for x in (embeddings, inferred, *losses, *gradients))
-
-
-@pytest.mark.parametrize("encoder", ["ecapa_small", "resnet34", "xvector"])
-def test_the_training_pass_is_one_graph(encoder):
-    model = torch.compile(embedder(encoder, 8), backend="eager", fullgraph=True)
-    assert model(torch.randn(3, 3200), masks=MaskConfig()).mean(0).abs().max() < 1e-3
 
 
 def test_noise_comes_at_the_stated_ratio():

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from voxtrain.models.layers import BatchNorm, Conv, frame_mask
+from voxtrain.models.blocks import attend
+from voxtrain.models.layers import BatchNorm, Conv, Dropout, frame_mask
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -50,3 +51,31 @@ def test_masked_batch_norm_is_batch_norm_of_the_real_frames(compiled, dtype, tol
         **close,
     )
     assert_close((ours.running_mean, ours.running_var), (reference.running_mean, reference.running_var))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bf16_depthwise_gradients_match_conv1d(seed):
+    rng = random.Random(seed)
+    conv = Conv(16, 16, rng.choice([5, 33]), dilation=rng.randint(1, 2), groups=16)
+    x = torch.randn(2, rng.randint(1, 80), 16, requires_grad=True)
+    with torch.autocast("cpu"):
+        ours = conv(x).float()
+    expected = nn.Conv1d.forward(conv, x.mT).mT
+    grad = torch.randn_like(expected)
+    results = ([y, *torch.autograd.grad(y, [x, conv.weight], grad)] for y in (ours, expected))
+    assert_close(*results, atol=0.15, rtol=0.02)
+
+
+def test_bf16_attention_matches_the_fused_kernel_and_ignores_padding():
+    inputs = torch.randn(3, 2, 2, 30, 16, requires_grad=True)
+    mask = frame_mask(torch.tensor([30, 4]), 30).mT[:, None]
+    ours, expected = attend(*inputs.bfloat16(), mask).float(), F.scaled_dot_product_attention(*inputs, mask)
+    grad = torch.randn_like(expected)
+    assert_close(*([y, *torch.autograd.grad(y, inputs, grad)] for y in (ours, expected)), atol=0.06, rtol=0.03)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.999])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    y = Dropout(rate)(torch.ones(999, 1001))
+    assert (y == 0).float().mean() == pytest.approx(rate, abs=0.005)
+    assert y.mean() == pytest.approx(1, abs=0.05)
