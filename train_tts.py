@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from voxtrain.corpora import Corpora, batches_of, example_data, open_corpora, training_stream
+from voxtrain.corpora import Corpora, early_batches, example_data, open_corpora, training_stream
 from voxtrain.data.batching import Batch, by_seconds
 from voxtrain.data.corpus import usable_texts
 from voxtrain.data.errors import UserError
@@ -129,7 +129,7 @@ def main(settings: TtsSettings) -> None:
     def pictures() -> dict[str, Any]:
         from voxtrain.tts.pictures import draw
 
-        return draw(voice, next(batches_of(next(iter(streams.values()), stream))))
+        return draw(voice, next(early_batches(next(iter(streams.values()), stream))))
 
     examiner = Examiner(voice, settings.recognizer)
     streams = {name: examiner.stream(corpus, name, say) for name, corpus in corpora.evaluation.items()}

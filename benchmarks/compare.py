@@ -27,6 +27,7 @@ from benchmarks.contender import DEVICE
 from benchmarks.race import PRECISIONS, Contender, race
 from voxtrain.data.audio import Decoder, probe
 from voxtrain.data.demo import demo_corpus
+from voxtrain.data.errors import UnusableRow
 from voxtrain.data.sources import open_corpus
 from voxtrain.hardware import native_bf16
 
@@ -41,6 +42,7 @@ TOOLKITS = {
 }
 WORKS = [*steps.SHAPES, "script", "batches", "padding", "transcribe", "embed"]
 SCRIPT_CLIPS, RECIPE_SECONDS = 128, 500  # the batches of ecapa512.yaml and the QuartzNet recipes
+COPIED = ".wav", ".flac", ".mp3", ".ogg", ".opus"  # what the peers can open; other clips become FLAC
 COLUMNS = {
     "name": ("Implementation", "{}"),
     "precision": ("Precision", "{}"),
@@ -126,7 +128,9 @@ class Comparison:
         ours = Contender("voxtrain", "from_files.batches", arguments, ["fp32"], malloc=True)
         loader = replace(ours, name="voxtrain, up to padded waveforms", arguments=arguments | {"features": False})
         peer = Contender("datasets and torchaudio", "usual_loops.batches", arguments, ["fp32"])
-        return f"{described}, one thread", seconds, race([peer], [ours, loader], self.options.rounds, False)
+        rows = race([peer], [ours, loader], self.options.rounds, False)
+        del rows[-1]["speedup"]  # it does less than the peer
+        return f"{described}, one thread", seconds, rows
 
     def _command(self, work: str) -> tuple[str, float, list[dict[str, Any]]]:
         (described, seconds), arguments = self.sample, {"name": work, "folder": str(self.scratch / "clips")}
@@ -137,16 +141,26 @@ class Comparison:
 
     @cached_property
     def sample(self) -> tuple[str, float]:
-        """Fill `clips/` and `clips.jsonl` with a random few of the corpus's files. Describes them, and adds them up."""
-        rows, lines, seconds = list(islice(open_corpus(self.options.data).rows(), 10_000)), [], 0.0
+        """Fill `clips/` and `clips.jsonl` with a random few of the corpus's clips. Describes them, and adds them up."""
+        rows, lines, seconds = list(islice(open_corpus(self.options.data).rows(), 2000)), [], 0.0
         (self.scratch / "clips").mkdir()
         for number in np.random.default_rng(0).permutation(len(rows)):
-            clip, source = probe(rows[number], self.options.rate), str(rows[number].audio)
-            path = self.scratch / "clips" / f"{number}.{self.options.format or source.rpartition('.')[2]}"
-            if self.options.format:
-                soundfile.write(path, Decoder().read(clip).clip(-1, 1), self.options.rate)
+            row = rows[number]
+            suffix = Path(row.audio).suffix.lower() if isinstance(row.audio, str) else ""
+            as_it_is = suffix in COPIED and not (self.options.format or row.start or row.duration)
+            path = (
+                self.scratch
+                / "clips"
+                / (f"{number}{suffix}" if as_it_is else f"{number}.{self.options.format or 'flac'}")
+            )
+            try:
+                samples = Decoder().read(probe(row, self.options.rate))
+            except UnusableRow:
+                continue
+            if as_it_is and isinstance(row.audio, str):
+                shutil.copyfile(row.audio, path)
             else:
-                shutil.copyfile(source, path)
+                soundfile.write(path, samples.clip(-1, 1), self.options.rate)
             lines.append(json.dumps({"audio_filepath": str(path)}) + "\n")
             if (seconds := seconds + soundfile.info(path).duration) >= 60 * self.options.minutes:
                 break
@@ -166,7 +180,7 @@ def table(result: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"by default all: {', '.join(WORKS)}")
-    parser.add_argument("--data", help="a corpus of local files that names speakers; by default the synthetic demo")
+    parser.add_argument("--data", help="a corpus that names speakers; by default the synthetic demo")
     parser.add_argument("--minutes", type=float, default=10, help="of it, for batches, transcribe and embed (10)")
     parser.add_argument("--format", choices=["wav", "flac", "mp3"], help="first convert those clips to this")
     parser.add_argument("--rate", type=int, default=16_000, help="and to this many Hz (16000)")

@@ -9,14 +9,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from voxtrain.hardware import keep_freed_memory, peak_memory_gb
+from voxtrain.hardware import keep_freed_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # Does the work at a precision. Where its own duration is not the figure, it returns the figures.
@@ -41,11 +40,15 @@ def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Turn:
     return turn
 
 
-def _forget_peak_memory() -> None:
+def _take_peak_gb() -> float:
+    """Since the last call. The usual `ru_maxrss` cannot be reset, and starts at the parent's."""
     if DEVICE.type == "cuda":
+        peak = torch.cuda.max_memory_allocated()
         torch.cuda.reset_peak_memory_stats()
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+        return peak / 1e9
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(kibibytes) * 1024 / 1e9
 
 
 def main(order: dict[str, Any]) -> None:
@@ -57,14 +60,13 @@ def main(order: dict[str, Any]) -> None:
     torch.manual_seed(0)
     module, _, function = order["builder"].rpartition(".")
     turn: Turn = getattr(importlib.import_module(f"benchmarks.{module}"), function)(**order["arguments"])
-    for line in sys.stdin:
-        _forget_peak_memory()
-        start = time.perf_counter()
-        figures = turn(line.strip()) or {}
-        print(
-            json.dumps({"seconds": time.perf_counter() - start, "peak_gb": peak_memory_gb(DEVICE)} | figures),
-            file=answers,
-        )
+    before = None
+    for precision in map(str.strip, sys.stdin):
+        if precision != before:
+            torch.cuda.empty_cache()  # all contenders share the GPU's memory
+        before, start = precision, time.perf_counter()
+        figures = turn(precision) or {}
+        print(json.dumps({"seconds": time.perf_counter() - start, "peak_gb": _take_peak_gb()} | figures), file=answers)
 
 
 if __name__ == "__main__":

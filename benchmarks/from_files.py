@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL
@@ -13,7 +14,7 @@ from typing import Any
 import psutil
 import torch
 
-from benchmarks.contender import Turn
+from benchmarks.contender import DEVICE, Turn
 from benchmarks.usual_loops import BATCH_SECONDS, SPEEDS
 from voxtrain import cli
 from voxtrain.asr.recognizer import Recognizer
@@ -29,6 +30,8 @@ from voxtrain.models.features import FeatureConfig, LogMel
 from voxtrain.models.masking import MaskConfig, mask_features
 from voxtrain.models.quartznet import LAYOUTS
 from voxtrain.speaker.verifier import Verifier
+
+SCRIPT_STEPS = 1 if DEVICE.type == "cpu" else 200  # in a turn; on a GPU, far more than the workers can read ahead
 
 
 def _epoch(data: str, batch_seconds: float) -> Any:
@@ -80,7 +83,7 @@ def script(data: str, scratch: str, compile: bool = False) -> Turn:
     """A step of `train_speaker.py` with `ecapa512.yaml`, as the run itself logs it. Between turns it is suspended."""
     output, start = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
     flags = ["--config", "ecapa512", "--train_data", data, "--output_dir", str(output), "--report_to", "none"]
-    flags += ["--logging_steps", "1", "--max_steps", "1000000", "--torch_compile", str(compile).lower()]
+    flags += ["--logging_steps", str(SCRIPT_STEPS), "--max_steps", "1000000", "--torch_compile", str(compile).lower()]
     launcher = [str(Path(sys.executable).with_name("accelerate")), "launch", "--num_processes", "1"]
     run, metrics = psutil.Popen([*launcher, "train_speaker.py", *flags], stdin=DEVNULL), output / "metrics.jsonl"
 
@@ -91,7 +94,8 @@ def script(data: str, scratch: str, compile: bool = False) -> Turn:
 
     def signal_all(action: str) -> None:
         for process in [*run.children(recursive=True), run] if run.poll() is None else []:
-            getattr(process, action)()
+            with suppress(psutil.NoSuchProcess):
+                getattr(process, action)()
 
     def until(count: int) -> dict[str, float]:
         signal_all("resume")
@@ -101,11 +105,11 @@ def script(data: str, scratch: str, compile: bool = False) -> Turn:
         return json.loads(logs()[count - 1])
 
     atexit.register(signal_all, "kill")
-    until(1)
-    started = {"compile_seconds" if compile else "first_step_seconds": time.perf_counter() - start}
+    first = until(1)
+    started = {"first_step_seconds": time.perf_counter() - start - (SCRIPT_STEPS - 1) * first["speed/step_seconds"]}
 
     def turn(_: str) -> dict[str, float]:
-        log = until(len(logs()) + 2)  # the step before this one was suspended halfway
+        log = until(len(logs()) + 2)  # the log before this one was suspended halfway
         keys = {"seconds": "step_seconds", "peak_gb": "peak_memory_gb", "data_wait_share": "data_wait_share"}
         return started | {name: log[f"speed/{key}"] for name, key in keys.items()}
 

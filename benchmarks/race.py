@@ -12,12 +12,14 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from benchmarks.contender import DEVICE
 
 PRECISIONS = "bf16", "fp32"
+SECONDS = itemgetter("seconds")
 QUIET = {
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
@@ -42,7 +44,7 @@ class Contender:
 
 
 class _Runner:
-    """A contender's process, warmed up and settled on its precision."""
+    """A contender's process, warmed up at each precision."""
 
     def __init__(self, contender: Contender, stack: ExitStack) -> None:
         self.contender, self.log = contender, stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
@@ -54,8 +56,7 @@ class _Runner:
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, cwd=root, env=env, text=True)
         stack.enter_context(self.process)
         self.first = {precision: self.turn(precision) for precision in contender.precisions}
-        self.trials = {precision: self.turn(precision)["seconds"] for precision in contender.precisions}
-        self.precision, self.turns = min(self.trials, key=self.trials.__getitem__), list[dict[str, float]]()
+        self.turns = {precision: [self.turn(precision)] for precision in contender.precisions}
 
     def turn(self, precision: str) -> dict[str, float]:
         assert self.process.stdin and self.process.stdout
@@ -65,13 +66,25 @@ class _Runner:
             sys.exit(f"{self.log.read()[-4000:]}\n{self.contender.name} failed.")
         return json.loads(answer)
 
+    def ranked(self) -> list[dict[str, Any]]:
+        """Its best turn at each precision, fastest first."""
+        bests = [{"precision": name, **min(turns, key=SECONDS)} for name, turns in self.turns.items()]
+        return sorted(bests, key=SECONDS)
+
+    def go_round(self) -> None:
+        """A precision that is far behind drops out."""
+        ranked = self.ranked()
+        for best in ranked:
+            if best["seconds"] < 1.25 * ranked[0]["seconds"]:
+                self.turns[best["precision"]].append(self.turn(best["precision"]))
+
     def result(self) -> dict[str, Any]:
-        best = min(self.turns, key=lambda turn: turn["seconds"])
-        row = {"name": self.contender.name, "precision": self.precision, **best}
-        if len(self.trials) > 1:
-            row["slower_precision_ms"] = 1000 * max(self.trials.values())
-        if self.contender.arguments.get("compile"):
-            row.setdefault("compile_seconds", self.first[self.precision]["seconds"] - best["seconds"])
+        best, *slower = self.ranked()
+        row = {"name": self.contender.name, **best}
+        if slower:
+            row["slower_precision_ms"] = 1000 * slower[0]["seconds"]
+        if self.contender.arguments.get("compile") and "first_step_seconds" not in row:
+            row["compile_seconds"] = self.first[best["precision"]]["seconds"] - best["seconds"]
         return row
 
 
@@ -82,15 +95,15 @@ def race(peers: Sequence[Contender], ours: Sequence[Contender], rounds: int, com
     """
     with ExitStack() as stack:
         runners = [_Runner(peer, stack) for peer in peers]
-        fastest = min(runners, key=lambda runner: runner.trials[runner.precision])
-        helped = replace(fastest.contender, precisions=[fastest.precision])
+        fastest = min(runners, key=lambda runner: runner.ranked()[0]["seconds"])
+        helped = replace(fastest.contender, precisions=[fastest.ranked()[0]["precision"]])
         if DEVICE.type == "cpu":
             helped = replace(helped, name=f"{helped.name}, our malloc setting", malloc=True)
             runners.append(_Runner(helped, stack))
         runners += [_Runner(contender, stack) for contender in [*[helped.compiled()] * compile, *ours]]
         for _ in range(rounds):
             for runner in runners:
-                runner.turns.append(runner.turn(runner.precision))
+                runner.go_round()
     rows = [runner.result() for runner in runners]
     baseline = min(row["seconds"] for row in rows[: len(peers)])
     return [row | {"speedup": baseline / row["seconds"]} for row in rows]

@@ -101,6 +101,7 @@ def peer(toolkit: str, work: str, clips: int, compile: bool = False) -> Turn:
 def operations(work: str, clips: int) -> float:
     """Of our step's products and convolutions: one clip's forward pass, and twice that for the backward one."""
     _, loss = _our_loss(work, 1)
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    # The counter cannot see into cuDNN's GRU.
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
         loss()
     return 3 * clips * counter.get_total_flops()

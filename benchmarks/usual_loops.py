@@ -2,6 +2,7 @@
 
 import random
 import time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from benchmarks.contender import DEVICE, Turn, autocast
 SPEEDS = 0.9, 1.0, 1.1
 BATCH_SECONDS, BATCH_CLIPS = 128, 16
 BATCH_SIZES = (1, 4, 16) if DEVICE.type == "cpu" else (16, 64, 256)
+_resampler = cache(torchaudio.transforms.Resample)
 
 
 def _load(path: str | Path) -> Tensor:
     samples, rate = soundfile.read(path, dtype="float32")
     audio = torch.from_numpy(samples)
-    return torchaudio.functional.resample(audio.mean(1) if audio.ndim > 1 else audio, rate, 16_000)
+    return _resampler(rate, 16_000)(audio.mean(1) if audio.ndim > 1 else audio)
 
 
 def batches(manifest: str) -> Turn:

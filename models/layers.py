@@ -91,7 +91,7 @@ def drop(x: Tensor, rate: float) -> Tensor:
     """Dropout. On a CPU, drawing a number for each value would cost more than the layer, so each gets one byte."""
     if x.device.type != "cpu":
         return F.dropout(x, rate)
-    dropped = min(round(256 * rate), 255)
+    dropped = min(max(round(256 * rate), rate > 0), 255)
     return x * (_random_bytes(x.shape) >= dropped).to(x.dtype).mul_(256 / (256 - dropped))
 
 

@@ -38,7 +38,7 @@ class RawGru(nn.Module):
             frames = None if frames is None else (frames - kernel) // stride + 1
         return self.project(self._final_states(x, frames))
 
-    @torch.compiler.disable
+    @torch._disable_dynamo  # `torch.compiler.disable` would add a second to every command, by importing the compiler
     def _final_states(self, x: Tensor, frames: Tensor | None) -> Tensor:
         if tuned_for_cpu(x):
             return final_states(self.gru, x, frame_mask(frames, x.shape[1]))

@@ -14,7 +14,7 @@ import torch
 from accelerate.utils import TorchDynamoPlugin
 from torch import Tensor
 
-from voxtrain.corpora import batches_of
+from voxtrain.corpora import early_batches
 from voxtrain.data.batching import Batch
 from voxtrain.hardware import on_gpu
 from voxtrain.processes import say
@@ -23,7 +23,7 @@ from voxtrain.step import Stepper
 from voxtrain.task import Task
 
 MISFITS: Final = "eager_on_recompile"
-REHEARSALS = 3  # batches, where their shapes vary
+REHEARSALS = 3  # batches
 
 
 def compiler_options(settings: Settings) -> dict[str, Any]:
@@ -34,7 +34,10 @@ def compiler_options(settings: Settings) -> dict[str, Any]:
         return {}
     backend = launcher["backend"] if named else "inductor"
     options = {"backend": backend, "fullgraph": launcher["fullgraph"]}
-    return options | ({"mode": launcher["mode"]} if backend == "inductor" else {})
+    mode = launcher["mode"]
+    if settings.gradient_accumulation_steps > 1:  # a CUDA graph's replay would overwrite the gradients so far
+        mode = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}.get(mode, mode)
+    return options | ({"mode": mode} if backend == "inductor" else {})
 
 
 def compiled(forward: Callable[..., Any], one_shape: bool, **options: Any) -> Callable[..., Any]:
@@ -58,32 +61,34 @@ def compiled(forward: Callable[..., Any], one_shape: bool, **options: Any) -> Ca
     return graph if one_shape else marked
 
 
-def _first_batches(task: Task, count: int) -> list[Batch]:
-    """The same at every launch, with the most clips first: a graph made for one clip would fit no more."""
-    batches = list(islice(batches_of(task.stream), count))
+def _first_batches(task: Task) -> list[Batch]:
+    """The same at every launch. The fullest leads: a graph made for one clip, or for a batch that lost one, fits few."""
+    batches = list(islice(early_batches(task.stream), REHEARSALS))
     if task.unlabeled:
-        batches = [replace(a, unlabeled=b) for a, b in zip(batches, batches_of(task.unlabeled), strict=False)]
+        batches = [replace(a, unlabeled=b) for a, b in zip(batches, early_batches(task.unlabeled), strict=False)]
     return sorted(batches, key=lambda batch: -len(batch.clips))
 
 
 def compile_model(stepper: Stepper, settings: Settings) -> None:
-    if not (options := compiler_options(settings)):
+    if not (options := compiler_options(settings)) or not (waiting := _first_batches(stepper.task)):
         return
     say("Compiling. That takes minutes the first time; --torch_compile false starts at once.")
-    task, model, start = stepper.task, stepper.accelerator.unwrap_model(stepper.model), time.perf_counter()
-    waiting = _first_batches(task, 1 if task.one_shape else REHEARSALS)
-    first = waiting[0]
-    plain, model.forward = model.forward, compiled(model.forward, task.one_shape, **options)
+    model, one_shape = stepper.accelerator.unwrap_model(stepper.model), stepper.task.one_shape
+    first, start = waiting[0], time.perf_counter()
+    plain, model.forward = model.forward, compiled(model.forward, one_shape, **options)
     try:
         while waiting:
             stepper.rehearse(waiting[0])
-            if waiting.pop(0) is first and (task.one_shape or settings.full_determinism or not on_gpu()):
+            if waiting.pop(0) is first and (one_shape or settings.full_determinism or not on_gpu()):
                 # The odd batch that the graph does not fit runs plainly. A new graph would take over others too.
                 model.forward = torch.compiler.set_stance(MISFITS)(model.forward)
     except Exception as error:  # the compiler and the code that it writes share no base class
         model.forward = plain
         for batch in waiting:  # other processes may be waiting in these; and a fault of the model's own shows here
             stepper.rehearse(batch)
-        say(f"Training uncompiled, because the compiler failed: {str(error).strip().partition(chr(10))[0]}")
+        reason = str(error).strip().partition("\n")[0]
+        print(f"Process {stepper.accelerator.process_index} trains uncompiled, because the compiler failed: {reason}")
     else:
+        # If a later batch needs a graph of its own and that fails, the batch runs plainly.
+        model.forward = torch._dynamo.config.patch(suppress_errors=on_gpu())(model.forward)
         say(f"Compiled in {time.perf_counter() - start:.0f} s.")

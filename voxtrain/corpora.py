@@ -69,9 +69,9 @@ def training_stream(
     )
 
 
-def batches_of(stream: Stream) -> Iterator[Batch]:
-    """From the start, and so the same every time."""
-    return (batch for batch, _, _ in Feed(stream).deliveries() if batch.clips)
+def early_batches(stream: Stream) -> Iterator[Batch]:
+    """The same every time. There are none if nothing near the start decodes, which is for the run to report."""
+    return (batch for batch, _, _ in islice(Feed(stream).deliveries(), 1000) if batch.clips)
 
 
 def example_data(corpora: Corpora) -> tuple[str, list[str]]:

@@ -57,9 +57,7 @@ class Paths:
 
     def best(self) -> Tensor:
         """`[B, T, N]`: the likeliest path."""
-        clips, rows, columns = self.weights.shape
-        _, *odds = ops.trellis(self.weights.detach(), self.frames, self.tokens, self.dtw, True)
-        return ops.walk(*odds, self.frames, self.tokens, torch.zeros(clips, rows + columns, device=self.weights.device))
+        return best_path(self.weights, self.frames, self.tokens, self.dtw)
 
     def log_prob(self, path: Tensor) -> Tensor:
         """`[B]`."""
@@ -68,6 +66,13 @@ class Paths:
     def kl(self, other: "Paths") -> Tensor:
         """`[B]`: KL(self ‖ other) = ⟨γ, α·W - α'·W'⟩ - log Z + log Z', for the same graph and lengths."""
         return _inner(self.marginals, self.weights - other.weights) - self.log_z + other.log_z
+
+
+def best_path(weights: Tensor, frames: Tensor, tokens: Tensor, dtw: bool) -> Tensor:
+    """`Paths.best`, without the cost of summing over all the others."""
+    clips, rows, columns = weights.shape
+    _, *odds = ops.trellis(weights.detach(), frames, tokens, dtw, True)
+    return ops.walk(*odds, frames, tokens, weights.new_zeros(clips, rows + columns))
 
 
 def _inner(visits: Tensor, weights: Tensor) -> Tensor:

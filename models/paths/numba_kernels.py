@@ -22,13 +22,15 @@ kernel: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contr
 @njit(inline="always", error_model="numpy", fastmath={"contract"})
 def _merge(a: float, b: float, hard: bool) -> tuple[float, float]:
     """log(eᵃ + eᵇ) and b's share of it, to 1e-12. Series let a row vectorise, which calls to libm would not."""
+    if hard:
+        return (b if b > a else a), (1.0 if b > a else 0.0)
     gap = abs(a - b)
     small, reduced = 0.0, -min(gap, 32.0) / 64
     for term in EXP_SERIES:
         small = small * reduced + term
     for _ in range(6):
         small *= small
-    small = 0.0 if hard or gap > 32 else small
+    small = 0.0 if gap > 32 else small
     z, series = small / (2 + small), 0.0
     for term in ATANH_SERIES:
         series = series * z * z + term

@@ -100,8 +100,8 @@ def test_batches_fit_their_seconds_and_are_zero_past_each_length(tmp_path, clips
 
 def test_lengths_round_up_to_few_shapes_with_little_padding():
     lengths = range(16_000, 30 * 16_000, 37)
-    assert all(n <= padded_length(n) <= 1.08 * n + 1280 for n in lengths)
-    assert len({padded_length(n) for n in lengths}) <= 50
+    assert all(n <= padded_length(n) <= 1.045 * n + 1280 for n in lengths)
+    assert len({padded_length(n) for n in lengths}) <= 75
 
 
 def test_other_workers_start_a_new_epoch_and_say_so(tmp_path, clips):

@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
+import soundfile
 import torch
 from torch._dynamo.utils import counters
 
-from tests.helpers import assert_same_weights, in_process, launch, launch_command, read_jsonl, run
+from tests.helpers import assert_same_weights, in_process, launch, launch_command, read_jsonl, run, write_jsonl
 from tests.pretrained import save_pretrained
-from voxtrain import compilation
+from voxtrain import UserError, compilation
+from voxtrain.asr.settings import AsrSettings
+from voxtrain.script import parse_settings
+from voxtrain.settings import as_recipe
 
 slow = pytest.mark.slow
 ASR = ["train_asr", "--batch_seconds", 9]
@@ -97,12 +102,38 @@ def test_inductor_fits_every_length_resumes_to_the_same_bits_and_can_be_turned_o
     assert losses["plain"][0] == pytest.approx(losses["calm"][4], rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("launcher", "flag", "backend"),
+    [
+        ("no", None, None),
+        ("no", "gpu", None),
+        ("no", True, "inductor"),
+        ("eager", None, "eager"),
+        ("eager", False, None),
+    ],
+)
+def test_the_launcher_or_the_recipe_turns_compiling_on(launcher, flag, backend, monkeypatch, tmp_path):
+    monkeypatch.setenv("ACCELERATE_DYNAMO_BACKEND", launcher)
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    (tmp_path / "config.yaml").write_text(as_recipe(AsrSettings(torch_compile=flag)))
+    settings = parse_settings(AsrSettings, ["--config", str(tmp_path / "config.yaml")])
+    assert compilation.compiler_options(settings).get("backend") == backend
+
+
+def test_a_corpus_that_does_not_decode_is_reported_and_not_compiled_for(traced, tmp_path):
+    for number in range(4):
+        soundfile.write(tmp_path / f"{number}.wav", np.full(16_000, np.nan), 16_000, "FLOAT")
+    write_jsonl(tmp_path / "train.jsonl", [{"audio_filepath": f"{number}.wav", "text": "a"} for number in range(4)])
+    with pytest.raises(UserError, match="NaN"):
+        train([*ASR, "--word_pieces", 0], tmp_path, tmp_path / "run", 3)
+
+
 def test_a_run_goes_on_uncompiled_where_there_is_no_compiler(speech, tmp_path):
     flags = [*SPEAKER[1:], "--encoder", "xvector", "--train_data", speech / "train.jsonl", "--max_steps", 3]
     flags += ["--report_to", "none", "--cpu_threads", 1]
     env = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     said = launch("train_speaker.py", *flags, "--torch_compile", "--output_dir", tmp_path / "tried", env=env).stdout
-    assert "Training uncompiled" in said and "C++ compiler" in said
+    assert "trains uncompiled" in said and "C++ compiler" in said
     in_process("train_speaker", *flags, "--output_dir", tmp_path / "plain")
     assert_same_weights(tmp_path / "tried" / "checkpoint-3", tmp_path / "plain" / "checkpoint-3")
 

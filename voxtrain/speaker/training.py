@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from voxtrain.corpora import Corpora, batches_of, example_data
+from voxtrain.corpora import Corpora, early_batches, example_data
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream
@@ -161,7 +161,7 @@ class Assessment:
         """A picture of the pooling's attention on the first clip of the first evaluation set, or else of training."""
         from voxtrain.speaker import pictures
 
-        batch = next(batches_of(next(iter(self.evaluation.streams.values()), training)))
+        batch = next(early_batches(next(iter(self.evaluation.streams.values()), training)))
         clip = batch.audio[0, : min(batch.clips[0].samples, 6 * training.sample_rate)]
         weights = self.verifier.model.attention(clip[None].to(next(self.verifier.model.parameters()).device))
         return {} if weights is None else {"attention": pictures.attention(weights[0], clip, training.sample_rate)}

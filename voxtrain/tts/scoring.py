@@ -19,7 +19,7 @@ from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.symbols import read
 from voxtrain.data.text import normalize
 from voxtrain.inference import open_model
-from voxtrain.models.paths import Paths
+from voxtrain.models.paths import best_path
 from voxtrain.tts.targets import Targets, text_inputs
 from voxtrain.tts.voice import Voice
 
@@ -38,7 +38,7 @@ def mel_cepstral_distortion(first: Tensor, second: Tensor) -> tuple[float, int]:
         first.cpu() @ transform, second.cpu() @ transform, compute_mode="donot_use_mm_for_euclid_dist"
     )
     distances = 10 / math.log(10) * math.sqrt(2) * distances
-    path = Paths(-distances[None], torch.tensor([len(first)]), torch.tensor([len(second)]), "dtw").best()[0]
+    path = best_path(-distances[None], torch.tensor([len(first)]), torch.tensor([len(second)]), dtw=True)[0]
     return float((path * distances).sum()), int(path.sum())
 
 
