@@ -29,7 +29,6 @@ from voxtrain.data.audio import Decoder, probe
 from voxtrain.data.demo import demo_corpus
 from voxtrain.data.errors import UnusableRow
 from voxtrain.data.sources import open_corpus
-from voxtrain.hardware import native_bf16
 
 TOOLKITS = {
     "ecapa512": ["SpeechBrain", "NeMo"],
@@ -103,8 +102,7 @@ class Comparison:
     def _step(self, work: str) -> tuple[str, float, list[dict[str, Any]]]:
         clips, length, bands = steps.SHAPES[work]
         arguments: dict[str, Any] = {"work": work, "clips": (clips := round(clips * self.options.scale))}
-        precisions = PRECISIONS if native_bf16() else ["fp32"]
-        ours = [Contender("voxtrain", "steps.ours", arguments, [p], malloc=True) for p in precisions]
+        ours = [Contender("voxtrain", "steps.ours", arguments, [p], malloc=True) for p in PRECISIONS]
         if self.options.compile and (DEVICE.type == "cuda" or steps.one_shape(work)):  # as the recipes have it
             ours.append(ours[0].compiled())
         rows = race(self._peers(work, "steps.peer", **arguments), ours, self.options.rounds, self.options.compile)
@@ -117,7 +115,7 @@ class Comparison:
         peers = self._peers("ecapa512", "steps.peer", work="ecapa512", clips=SCRIPT_CLIPS)
         peer = next((peer for peer in peers if peer.name == "SpeechBrain"), peers[0])
         arguments = {"data": self.options.data, "scratch": str(self.scratch)}
-        ours = Contender("train_speaker.py", "from_files.script", arguments, PRECISIONS[not native_bf16() :][:1])
+        ours = Contender("train_speaker.py", "from_files.script", arguments, PRECISIONS[:1])
         both = [ours, *[ours.compiled()] * self.options.compile]
         rows = race([replace(peer, name=f"{peer.name} from memory")], both, self.options.rounds, False)
         return f"ecapa512.yaml, {SCRIPT_CLIPS} × 2 s", 2 * SCRIPT_CLIPS, rows

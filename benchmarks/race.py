@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contender import DEVICE
+from voxtrain.hardware import native_bf16
 
-PRECISIONS = "bf16", "fp32"
+PRECISIONS = ("bf16", "fp32") if native_bf16() else ("fp32",)
 SECONDS = itemgetter("seconds")
 QUIET = {
     "WANDB_MODE": "disabled",

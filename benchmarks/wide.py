@@ -101,7 +101,7 @@ def main() -> None:
         soundfile.write(hour, np.resize(audio, 3600 * RATE), RATE)
         soundfile.write(long, np.resize(audio, 1500 * RATE), RATE)
         print("\n| Command | Time and peak memory |\n|---|---|")
-        for label, *words in [
+        others: list[tuple[Any, ...]] = [
             ("transcribe, one clip", options.asr, clips[0]),
             ("transcribe, an hour in one file", options.asr, hour),
             ("embed, 25 minutes in one file", options.speaker, long),
@@ -115,7 +115,8 @@ def main() -> None:
             ("export, a recogniser", options.asr, "--output", scratch / "model.onnx"),
             ("inspect", data),
             ("pack", data, scratch / "packed"),
-        ]:
+        ]
+        for label, *words in others:
             line(label, timed(*voxtrain, label.partition(",")[0], *words))
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+import threading
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -166,8 +167,6 @@ def _fitted(samples: np.ndarray, length: int) -> np.ndarray:
 class Decoder:
     """Opens and decodes a row each time that it is asked to."""
 
-    thread_safe = True
-
     def probe(self, row: Row, sample_rate: int) -> Clip:
         return probe(row, sample_rate)
 
@@ -178,11 +177,9 @@ class Decoder:
 class CachingDecoder(Decoder):
     """Decodes each row once, into a nameless temporary file. What it returns never depends on what it holds."""
 
-    thread_safe = False
-
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.size = 0
+        self.size, self.lock = 0, threading.Lock()
         self.headers: dict[tuple[int, str], tuple[int, int, int]] = {}
         self.offsets: dict[tuple[int, str], int] = {}
 
@@ -201,7 +198,7 @@ class CachingDecoder(Decoder):
             stored = os.pread(self.file.fileno(), 4 * clip.frames, self.offsets[key] + 4 * skip)
             return convert(np.frombuffer(stored, np.float32), clip)
         samples = decode(whole)
-        with suppress(OSError):  # a full disk only costs speed
-            if os.pwrite(self.file.fileno(), samples.tobytes(), self.size) == samples.nbytes:
+        with self.lock, suppress(OSError):  # a full disk only costs speed
+            if key not in self.offsets and os.pwrite(self.file.fileno(), samples, self.size) == samples.nbytes:
                 self.offsets[key], self.size = self.size, self.size + samples.nbytes
         return convert(samples[skip : skip + clip.frames], clip)

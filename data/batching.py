@@ -78,11 +78,13 @@ def _read_each(clips: Sequence[Clip], decoder: Decoder) -> Iterator[np.ndarray |
 
     threads = min(torch.get_num_threads(), len(clips), DECODING_THREADS)
     # A stop signal breaks off a wait for the network only in the main thread.
-    if threads < 2 or not decoder.thread_safe or any(is_url(clip.row.audio) for clip in clips):
+    if threads < 2 or any(is_url(clip.row.audio) for clip in clips):
         yield from map(read, clips)
         return
+    size = -(-len(clips) // threads)  # a task for each short clip would cost more than it saves
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(read, clips)
+        for part in pool.map(lambda at: [read(clip) for clip in clips[at : at + size]], range(0, len(clips), size)):
+            yield from part
 
 
 def load_batch(clips: Sequence[Clip], decoder: Decoder) -> Batch:

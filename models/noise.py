@@ -40,7 +40,7 @@ def add_noise(audio: Tensor, noise: Tensor, config: NoiseConfig) -> Tensor:
 def reverberate(audio: Tensor, responses: Tensor) -> Tensor:
     """Convolve each clip with a random one of `responses` `[R, S]`, and keep its length and level."""
     clips, samples = audio.shape
-    chosen = responses[torch.randint(len(responses), (clips,), device=audio.device)]
+    chosen = responses[torch.randint(len(responses), (clips,), device=audio.device), :samples]  # the rest is too late
     size = -(-(samples + chosen.shape[1]) // 4096) * 4096  # no large prime factor
     wet = torch.fft.irfft(torch.fft.rfft(audio, size) * torch.fft.rfft(chosen, size), size)[:, :samples]
     return wet * (_level(audio) / _level(wet).clamp_min(1e-8))

@@ -15,7 +15,7 @@ final_learning_rate: 3.0e-7
 lr_scheduler_type: linear
 warmup_steps: 0.15
 max_grad_norm: 1.0  # and half of that for w and b
-mixed_precision: fp16
+mixed_precision: auto  # the original used fp16
 num_train_epochs: 50
 torch_compile: gpu
 eval_steps: 2000

@@ -62,7 +62,7 @@ def compiled(forward: Callable[..., Any], one_shape: bool, **options: Any) -> Ca
 
 
 def _first_batches(task: Task) -> list[Batch]:
-    """The same at every launch. The fullest leads: a graph made for one clip, or for a batch that lost one, fits few."""
+    """The same at every launch. The fullest leads: a graph made for one clip, or a batch that lost one, fits few."""
     batches = list(islice(early_batches(task.stream), REHEARSALS))
     if task.unlabeled:
         batches = [replace(a, unlabeled=b) for a, b in zip(batches, early_batches(task.unlabeled), strict=False)]

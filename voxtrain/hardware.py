@@ -21,7 +21,8 @@ def on_gpu() -> bool:
 def native_bf16() -> bool:
     if on_gpu():
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    # oneDNN may have been told to use less than the processor has.
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def choose_precision(wanted: str) -> str:

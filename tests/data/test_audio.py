@@ -123,3 +123,12 @@ def test_a_playlist_in_place_of_audio_opens_nothing(tmp_path):
 def test_a_name_is_found_however_its_accents_are_written(tmp_path):
     tone(tmp_path / "cafe\u0301.wav")
     assert len(read(str(tmp_path / "caf\u00e9.wav"))) == 4800
+
+
+@pytest.mark.parametrize(("name", "channels"), [("a.wav", 1), ("a.wav", 2), ("a.flac", 5)])
+def test_16_bit_audio_is_what_libsndfile_makes_of_it(tmp_path, name, channels):
+    samples = np.random.default_rng(0).integers(-(2**15), 2**15, (999, channels), np.int16)
+    soundfile.write(tmp_path / name, samples, 16_000)
+    decoded = read(str(tmp_path / name))
+    assert decoded.dtype == np.float32
+    np.testing.assert_allclose(decoded, soundfile.read(tmp_path / name, always_2d=True)[0].mean(1), atol=1e-7)

@@ -3,15 +3,19 @@ import random
 from collections import Counter
 from itertools import islice
 
+import numpy as np
 import pytest
+import soundfile
+import torch
 
-from tests.helpers import read_jsonl, tones, write_jsonl, write_parquet
+from tests.helpers import CORPORA, needs_recordings, read_jsonl, tones, write_jsonl, write_parquet
 from voxtrain.data import corpus as corpus_module
-from voxtrain.data.audio import Decoder
-from voxtrain.data.batching import by_seconds, padded_length
+from voxtrain.data.audio import CachingDecoder, Decoder, probe
+from voxtrain.data.batching import by_seconds, load_batch, padded_length
 from voxtrain.data.corpus import Lane
 from voxtrain.data.errors import UserError
 from voxtrain.data.feed import Feed
+from voxtrain.data.rows import Row
 from voxtrain.data.sources import open_corpus
 from voxtrain.data.stream import Stream
 from voxtrain.data.tally import Tally
@@ -96,6 +100,29 @@ def test_batches_fit_their_seconds_and_are_zero_past_each_length(tmp_path, clips
         assert batch.audio.numel() <= 1.5 * 16_000
         for audio, length in zip(batch.audio, batch.lengths, strict=True):
             assert audio[length - 20 : length].any() and not audio[length:].any()
+
+
+def test_threads_decode_the_batch_that_one_does(clips, tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "nan.wav", np.full(900, np.nan), 16_000, "FLOAT")
+    paths = [clip["audio_filepath"] for clip in clips]
+    paths.insert(7, str(tmp_path / "nan.wav"))
+    plan = [probe(Row(path, path, path), 8_000) for path in paths]
+    alone = load_batch(plan, Decoder())
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    cache = CachingDecoder()
+    load_batch(plan[::2] * 2, cache)
+    shared = load_batch(plan, cache)
+    assert torch.equal(shared.audio, alone.audio) and shared.clips == alone.clips == plan[:7] + plan[8:]
+    assert [skip.id for skip in shared.skipped] == [paths[7]]
+
+
+@needs_recordings
+@pytest.mark.parametrize("seconds", [60, 500])
+def test_librispeech_batches_are_under_a_twentieth_padding_and_have_few_shapes(seconds):
+    plan = [probe(row, 16_000) for row in open_corpus(str(CORPORA / "librispeech/train-clean-5")).rows()]
+    shapes = [(len(batch), padded_length(batch[0].samples)) for batch in by_seconds(plan, seconds)]
+    assert sum(clip.samples for clip in plan) > 0.95 * sum(clips * samples for clips, samples in shapes)
+    assert len(set(shapes[:-1])) == len({samples for _, samples in shapes[:-1]}) <= 60
 
 
 def test_lengths_round_up_to_few_shapes_with_little_padding():

@@ -162,7 +162,7 @@ def test_two_nodes_train_together_lose_one_and_resume(flags, calm, tmp_path):
     def node(rank, port):
         config = ["--config_file", "accelerate_configs/multi_node.yaml", "--num_processes", 2, "--gpu_ids=-1,-1"]
         place = ["--machine_rank", rank, "--main_process_ip", "127.0.0.1", "--main_process_port", port]
-        script = ["train_asr.py", *flags, "--save_steps", 10, "--output_dir", tmp_path / "run"]
+        script = ["train_asr.py", *flags, "--save_steps", 10, "--output_dir", tmp_path / "run", "--torch_compile=false"]
         return started([BIN / "accelerate", "launch", *config, *place, *script], tmp_path / f"log{rank}")
 
     with node(0, port := free_port()) as first, node(1, port) as second:

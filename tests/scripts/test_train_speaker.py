@@ -69,6 +69,15 @@ def test_evaluate_agrees_with_training_and_verify_uses_its_threshold(trained, sp
     assert verdict == {"score": pytest.approx(1), "threshold": logged["eval/dev/threshold"], "same_speaker": True}
 
 
+def test_bf16_embeddings_are_near_the_exact_ones(trained, clips):
+    exact = voxtrain.load(trained / "model").embed(clips)
+    rows = json.loads(cli("embed", trained / "model", *clips, "--mixed_precision", "bf16", "--json").stdout)
+    quick = np.array([row["embedding"] for row in rows])
+    assert np.abs(quick - exact).max() > 1e-5 and (quick * exact).sum(1).min() > 0.995
+    with pytest.raises(voxtrain.UserError, match="mixed_precision"):
+        voxtrain.load(trained / "model", mixed_precision="int8")
+
+
 def test_embed_and_score_agree_with_the_api(trained, speech, clips, tmp_path):
     vectors = voxtrain.load(trained / "model").embed(clips[:3])
     assert (vectors.shape, vectors.dtype) == ((3, 256), np.float32)
