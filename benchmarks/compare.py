@@ -12,7 +12,7 @@ import sys
 import tempfile
 import timeit
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ TOOLKITS = {
 WORKS = [*steps.SHAPES, "script", "batches", "padding", "transcribe", "embed"]
 SCRIPT_CLIPS, RECIPE_SECONDS = 128, 500  # the batches of ecapa512.yaml and the QuartzNet recipes
 COPIED = ".wav", ".flac", ".mp3", ".ogg", ".opus"  # what the peers can open; other clips become FLAC
+RATES: dict[str, float] = {}
 COLUMNS = {
     "name": ("Implementation", "{}"),
     "precision": ("Precision", "{}"),
@@ -59,14 +60,15 @@ COLUMNS = {
 }
 
 
-@cache
 def matrix_rate(precision: str) -> float:
-    """Operations a second in a large product, by the faster of two kernels."""
+    """Operations a second in a large product, by the faster of two kernels. The best of all calls so far."""
     size, dtype = 2048 if DEVICE.type == "cpu" else 8192, torch.bfloat16 if precision == "bf16" else torch.float32
     a, b = torch.randn(2, size, size, device=DEVICE, dtype=dtype)
     image, filters = a.view(8, 1, -1, size).permute(0, 3, 1, 2), b[:, :, None, None]
     kernels = lambda: (a @ b)[0, 0].item(), lambda: F.conv2d(image, filters)[0, 0, 0, 0].item()
-    return 2 * size**3 / min(min(timeit.repeat(kernel, number=1, repeat=10)) for kernel in kernels)
+    seconds = min(min(timeit.repeat(kernel, number=1, repeat=20)) for kernel in kernels)
+    RATES[precision] = max(RATES.get(precision, 0), 2 * size**3 / seconds)
+    return RATES[precision]
 
 
 @dataclass

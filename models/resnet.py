@@ -1,4 +1,8 @@
-"""ResNet34 with statistics pooling (Zeinali et al. 2019). Inside, activations are `[B, T, bands, C]`."""
+"""ResNet34 with statistics pooling (Zeinali et al. 2019).
+
+Inside, activations are `[B, C, T, bands]` with channels last in memory. The compiler takes any other order of four
+dimensions for this one, and transposes it.
+"""
 
 from torch import Tensor, nn
 
@@ -14,8 +18,8 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """`mask` is that of the output's frames."""
-        y = self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
-        return self.norm(y, None if mask is None else mask[:, :, None].expand(*y.shape[:3], 1))
+        y = self.conv(x).permute(0, 2, 3, 1).contiguous()
+        return self.norm(y, None if mask is None else mask[:, :, None].expand(*y.shape[:3], 1)).permute(0, 3, 1, 2)
 
 
 class BasicBlock(nn.Module):
@@ -46,7 +50,7 @@ class ResNet34(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         mask = frame_mask(lengths, x.shape[1])
-        x = self.stem(x[..., None], mask).relu()
+        x = self.stem(x[..., None].permute(0, 3, 1, 2), mask).relu()
         for block in self.blocks:
             x, mask = block(x, mask)
-        return self.project(statistics(x.flatten(2), mask))
+        return self.project(statistics(x.permute(0, 2, 3, 1).flatten(2), mask))

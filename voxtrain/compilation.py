@@ -44,13 +44,15 @@ def compiled(forward: Callable[..., Any], one_shape: bool, **options: Any) -> Ca
     """Unless `one_shape`, one graph serves every batch size and length."""
     from torch._inductor import config, lowering
 
+    torch._dynamo.config.optimize_ddp = False  # it cuts the graph up to overlap transfers, which are small here
+    config.layout_optimization = one_shape  # it would bake one length into the strides of attention
+    graph = torch.compile(forward, **options)
+    if one_shape:
+        return graph
     # Inductor's own lowering ends in this same call, but on the way it ties the graph to the first batch's length.
     backward = torch.ops.aten.convolution_backward.default
     lowering.lowerings[backward] = lowering.fallback_handler(backward)
-    config.layout_optimization = False  # the models see to that; and it bakes one length into the strides of attention
-    torch._dynamo.config.optimize_ddp = False  # it cuts the graph up to overlap transfers, which are small here
     torch.fx.experimental._config.use_duck_shape = False  # sizes that happen to be equal need not stay so
-    graph = torch.compile(forward, **options)
 
     def marked(*inputs: Any) -> Any:
         for x in inputs:  # `dynamic=True` would make symbols of the settings too
@@ -58,7 +60,7 @@ def compiled(forward: Callable[..., Any], one_shape: bool, **options: Any) -> Ca
                 torch._dynamo.maybe_mark_dynamic(x, dim)
         return graph(*inputs)
 
-    return graph if one_shape else marked
+    return marked
 
 
 def _first_batches(task: Task) -> list[Batch]:
