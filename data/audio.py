@@ -199,6 +199,6 @@ class CachingDecoder(Decoder):
             return convert(np.frombuffer(stored, np.float32), clip)
         samples = decode(whole)
         with self.lock, suppress(OSError):  # a full disk only costs speed
-            if key not in self.offsets and os.pwrite(self.file.fileno(), samples, self.size) == samples.nbytes:
+            if key not in self.offsets and os.pwrite(self.file.fileno(), samples.data, self.size) == samples.nbytes:
                 self.offsets[key], self.size = self.size, self.size + samples.nbytes
         return convert(samples[skip : skip + clip.frames], clip)

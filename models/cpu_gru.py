@@ -56,8 +56,9 @@ class _Recurrence(torch.autograd.Function):
             carried.mul_(update[t]).add_(through)
         dbias = dgates.sum((0, 2)).flatten(1)
         rows, before = (x.transpose(0, 1).to(weight.dtype).flatten(1, 2) for x in (dgates.flatten(-2), states[:-1]))
+        dweight = rows.mT @ before  # before the next line, since `rows` can be a view of `dgates`
         dgates[..., 2, :] = of_new
-        return dgates.flatten(-2), rows.mT @ before, dbias
+        return dgates.flatten(-2), dweight, dbias
 
 
 def final_states(gru: nn.GRU, x: Tensor, mask: Tensor | None) -> Tensor:

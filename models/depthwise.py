@@ -38,6 +38,9 @@ class _Depthwise(torch.autograd.Function):
 
 
 def _slide(x: Tensor, weight: Tensor) -> Tensor:
+    if len(weight) <= 16 and x.dtype == torch.bfloat16:  # with a long filter, oneDNN would never return
+        with torch.autocast("cpu", enabled=False):
+            return _slide(x.float(), weight.float()).to(x.dtype)
     return as_frames(F.conv2d(as_row(x), weight.unsqueeze(2), padding=(0, weight.shape[2] // 2), groups=len(weight)))
 
 

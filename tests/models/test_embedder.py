@@ -39,12 +39,7 @@ def test_encoders_have_the_published_parameter_counts(encoder, count, digits):
     assert round(sum(p.numel() for p in embedder(encoder).parameters()), digits) == count
 
 
-def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
-    ours, reference = Ecapa(80, 512, 192).double(), textbook.Ecapa(512).double()
-    weights = {name.removeprefix("pool."): value for name, value in ours.state_dict().items()}
-    weights["attend.weight"] = torch.cat([weights.pop("frame.weight"), weights.pop("context.weight")[..., None]], 1)
-    weights["attend.bias"] = weights.pop("frame.bias")
-    reference.load_state_dict(weights)
+def assert_same_function(ours, reference):
     x = torch.randn(4, 30, 80, dtype=torch.double, requires_grad=True)
     y, expected = ours(x, None), reference(x.mT)
     assert_close(y, expected)
@@ -52,14 +47,19 @@ def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
     assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
 
 
+def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
+    ours, reference = Ecapa(80, 512, 192).double(), textbook.Ecapa(512).double()
+    weights = {name.removeprefix("pool."): value for name, value in ours.state_dict().items()}
+    weights["attend.weight"] = torch.cat([weights.pop("frame.weight"), weights.pop("context.weight")[..., None]], 1)
+    weights["attend.bias"] = weights.pop("frame.bias")
+    reference.load_state_dict(weights)
+    assert_same_function(ours, reference)
+
+
 def test_resnet_matches_the_textbook_model_in_outputs_and_gradients():
     ours, reference = ResNet34(80, 4, 256).double(), textbook.ResNet34(4).double()
     reference.load_state_dict(ours.state_dict())
-    x = torch.randn(3, 30, 80, dtype=torch.double, requires_grad=True)
-    y, expected = ours(x, None), reference(x.mT)
-    assert_close(y, expected)
-    grad = torch.randn_like(y)
-    assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
+    assert_same_function(ours, reference)
 
 
 def test_the_raw_encoder_matches_the_textbook_model():

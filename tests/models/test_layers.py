@@ -53,11 +53,12 @@ def test_masked_batch_norm_is_batch_norm_of_the_real_frames(compiled, dtype, tol
     assert_close((ours.running_mean, ours.running_var), (reference.running_mean, reference.running_var))
 
 
+@pytest.mark.parametrize("channels", [16, 64])
 @pytest.mark.parametrize("seed", range(8))
-def test_bf16_depthwise_gradients_match_conv1d(seed):
+def test_bf16_depthwise_gradients_match_conv1d(seed, channels):
     rng = random.Random(seed)
-    conv = Conv(16, 16, rng.choice([5, 33]), dilation=rng.randint(1, 2), groups=16)
-    x = torch.randn(2, rng.randint(1, 80), 16, requires_grad=True)
+    conv = Conv(channels, channels, rng.choice([5, 33]), dilation=rng.randint(1, 2), groups=channels)
+    x = torch.randn(2, rng.randint(1, 80), channels, requires_grad=True)
     with torch.autocast("cpu"):
         ours = conv(x).float()
     expected = nn.Conv1d.forward(conv, x.mT).mT
