@@ -19,7 +19,7 @@ class Container:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.at = file, 0
         self._open()
-        self.samplerate, self.channels = self.stream.rate, self.stream.channels
+        self.samplerate, self.channels = self.stream.codec_context.rate, self.stream.codec_context.channels
         kind = self.container.format.name.partition(",")[0]
         self.indexed = kind == "mov" and bool(self.stream.duration)  # so it can seek to a sample
         self.timed = self.indexed or kind in ("mp3", "aac")  # packets know their exact place
@@ -35,7 +35,7 @@ class Container:
 
     def _open(self) -> None:
         self.file.seek(0)
-        self.container = av.open(self.file, "r", options={"format_whitelist": FORMATS}, metadata_errors="ignore")
+        self.container = av.open(self.file, "r", options={"format_whitelist": FORMATS})
         if not self.container.streams.audio or not self.container.streams.audio[0].codec_context:
             raise ValueError("it holds no audio")
         self.stream = self.container.streams.audio[0]

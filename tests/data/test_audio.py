@@ -103,6 +103,13 @@ def test_compressed_files_and_their_segments_line_up_with_the_original(tmp_path,
             )  # a sample off at 7 s: 0.97
 
 
+def test_a_tag_that_is_not_utf8_does_not_matter(tmp_path):
+    content = Path(encode(tmp_path / "a.m4a", chirp(1, 16_000), "aac", 16_000)).read_bytes()
+    assert b"Lavf" in content and b"SoundHandler" in content  # tags of the file and of its stream
+    tagged = content.replace(b"Lavf", b"Caf\xe9").replace(b"SoundHandler", b"S\xf8undHandler")
+    assert np.array_equal(read(tagged), read(content))
+
+
 def test_an_mp3_with_no_length_in_its_header_is_read_whole(tmp_path):
     loud_then_quiet = np.random.default_rng(0).uniform(-0.5, 0.5, 441_000) * (np.arange(441_000) < 44_100)
     soundfile.write(tmp_path / "a.mp3", loud_then_quiet, 44_100, bitrate_mode="VARIABLE", compression_level=0.3)
