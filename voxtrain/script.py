@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
 import yaml
 from jsonargparse import ArgumentParser, get_loader
@@ -19,7 +19,7 @@ from torch.distributed import DistError
 
 from voxtrain.data.errors import UserError
 from voxtrain.settings import Settings
-from voxtrain.stopping import Stopped, follow_launcher
+from voxtrain.stopping import Stopped, follow_launcher, leave
 
 S = TypeVar("S", bound=Settings)
 
@@ -91,21 +91,23 @@ def parse_settings(kind: type[S], arguments: Sequence[str]) -> S:
     return parse([as_flag(base), *ahead, *flags]) if (base := settings.base_recipe()) else settings
 
 
-def run(main: Callable[[S], None], kind: type[S]) -> None:
+def run(main: Callable[[S], None], kind: type[S]) -> NoReturn:
     follow_launcher()
     gc.freeze()  # or every full collection, while a long list is read, would walk all that torch has imported
     again = "Run the same command to go on from the last checkpoint."
     try:
         main(parse_settings(kind, sys.argv[1:]))
     except UserError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        leave(1)
     except (Stopped, KeyboardInterrupt) as stop:
         number = stop.signal if isinstance(stop, Stopped) else signal.SIGINT
         print(f"Stopped by {number.name}. {again}", file=sys.stderr)
-        sys.exit(128 + number)
+        leave(128 + number)
     except RuntimeError as error:
         if not (isinstance(error, DistError) or re.search(r"DataLoader worker \(pid|/gloo/", str(error))):
             raise
         print(f"error: Lost another process of this run: {str(error).splitlines()[0]}\n{again}", file=sys.stderr)
         sys.stderr.flush()
         os._exit(1)  # a tidy exit would wait for the one that is gone
+    leave(0)

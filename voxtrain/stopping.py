@@ -1,14 +1,16 @@
 """Stop at a step's edge, on all processes together: for a signal, a lost launcher, or one process's trouble."""
 
+import atexit
 import os
 import select
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 import torch
@@ -65,6 +67,21 @@ def follow_launcher() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def leave(status: int) -> NoReturn:
+    """End this process. One of several skips the interpreter's teardown.
+
+    Gloo's threads outlive their group. One that lets go of a tensor during the teardown aborts the process, and the
+    launcher would report a finished run as failed.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        sys.exit(status)
+    atexit._run_exitfuncs()
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
 
 
 class Stop:

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from tests.helpers import launch
 from voxtrain.models.ge2e import Ge2eLoss
 from voxtrain.models.margin import MarginConfig, MarginSoftmax
+from voxtrain.stopping import leave
 
 
 def cosine(a, b):
@@ -120,3 +121,4 @@ def test_two_processes_give_the_gradient_of_one_and_no_speaker_is_its_own_negati
 
 if __name__ == "__main__":
     check_in_two_processes()
+    leave(0)

@@ -327,3 +327,13 @@ def test_a_wandb_failure_does_not_stop_training(speech, tmp_path, monkeypatch, c
     in_process("train_asr", *words, "--output_dir", tmp_path)
     wandb.teardown()
     assert "W&B failed" in capsys.readouterr().out and (tmp_path / "checkpoint-4").exists()
+
+
+def test_one_of_several_processes_exits_tidily_but_before_a_teardown_that_would_abort():
+    program = (
+        "import atexit, os; from voxtrain.stopping import leave\n"
+        "doomed = type('Doomed', (), {'__del__': lambda _, abort=os.abort: abort()})()\n"
+        "atexit.register(print, 'closed'); leave(3)"
+    )
+    done = run([sys.executable, "-c", program], ok=False, env={"WORLD_SIZE": "2"})
+    assert (done.returncode, done.stdout) == (3, "closed\n")
