@@ -39,7 +39,7 @@ def main(settings: AsrSettings) -> None:
         audio = [open_named(name, settings) for name in settings.unlabeled_data]
         unlabeled = replace(stream, corpora=audio, prepare=targets.unlabeled, weights=None, seed=settings.seed + 1)
 
-    model = copy.deepcopy(recognizer.model).to(accelerator.device)
+    model = copy.deepcopy(recognizer.model.to(accelerator.device))
     model, optimizer = accelerator.prepare(model, make_optimizer(model, settings))
 
     examiner = Examiner(recognizer)

@@ -107,7 +107,7 @@ def main(settings: TtsSettings) -> None:
 
     if not settings.init_from:
         start_from_data(voice.model, stream)
-    model = copy.deepcopy(voice.model).to(accelerator.device)
+    model = copy.deepcopy(voice.model.to(accelerator.device))
     model, optimizer = accelerator.prepare(model, make_optimizer(model, settings))
 
     def loss(batch: Batch, progress: float) -> dict[str, Tensor]:

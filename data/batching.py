@@ -13,7 +13,6 @@ from voxtrain.data.audio import Clip, Decoder
 from voxtrain.data.errors import UnusableRow
 from voxtrain.data.remote import is_url
 from voxtrain.data.rows import Skip
-from voxtrain.hardware import on_gpu
 
 SHAPES_PER_OCTAVE = 16  # neighbours differ by 4.4%, so padding averages half of that
 SHAPE_STEP = 1280  # samples
@@ -24,11 +23,6 @@ def padded_length(samples: int) -> int:
     """Round up to one of a few lengths, so that kernels tuned or compiled for a shape are used again."""
     rung = math.ceil(SHAPES_PER_OCTAVE * math.log2(math.ceil(samples / SHAPE_STEP)) - 1e-9)
     return SHAPE_STEP * math.floor(2 ** (rung / SHAPES_PER_OCTAVE) + 1e-6)
-
-
-def inference_seconds() -> float:
-    """Of audio in a batch, when not training. A GPU wants filling, and a CPU wants its activations in its cache."""
-    return 200.0 if on_gpu() else 25.0
 
 
 def by_seconds(clips: Sequence[Clip], seconds: float) -> list[list[Clip]]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxtrain.data.audio import Clip, Decoder
-from voxtrain.data.batching import Batch, by_seconds, inference_seconds, load_batch
+from voxtrain.data.batching import Batch, by_seconds, load_batch
 from voxtrain.data.corpus import Corpus, Lane
 from voxtrain.data.errors import UnusableRow
 from voxtrain.data.rows import Row, Skip
@@ -143,12 +143,12 @@ class Stream:
 def in_one_pass(
     corpus: Corpus,
     sample_rate: int,
+    seconds: float,
     prepare: Callable[[Clip], Clip],
     only: Container[str] | None = None,
     cut: Callable[[Clip], list[Clip]] = lambda clip: [clip],
 ) -> Stream:
-    """A stream with nothing random in its clips, of all rows or `only` those with these ids."""
-    seconds = inference_seconds()
+    """Batches of `seconds` with nothing random in their clips, of all rows or `only` those with these ids."""
 
     def group(clips: list[Clip], _: np.random.Generator) -> list[list[Clip]]:
         return by_seconds([part for clip in clips for part in cut(clip)], seconds)

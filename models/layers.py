@@ -4,13 +4,16 @@ With channels last, a 1x1 convolution is a matrix product and a depthwise one ve
 """
 
 import math
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.depthwise import as_frames, as_row, cpu_depthwise
+from voxtrain.models.cpu.depthwise import as_frames, as_row, cpu_depthwise
+
+KERNEL_DTYPES = torch.float32, torch.bfloat16  # what the kernels in `cpu/` take
+Relu = Literal["before", "after"] | None
 
 
 @overload
@@ -128,7 +131,7 @@ class Conv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         stride, padding, dilation = self.stride[0], int(self.padding[0]), self.dilation[0]
-        if self.plain_depthwise and tuned_for_cpu(x):
+        if self.plain_depthwise and tuned_for_cpu(x) and _working_dtype(x) in KERNEL_DTYPES:
             return cpu_depthwise(x.to(_working_dtype(x)), self.weight.to(_working_dtype(x)), stride, dilation)
         return convolve(x, self.weight, self.bias, stride, padding, dilation, self.groups)
 
@@ -170,13 +173,29 @@ class BatchNorm(nn.BatchNorm1d):
     running_mean: Tensor
     running_var: Tensor
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`mask` is `[..., 1]`, with the same leading shape as `x`."""
-        rows, momentum = x.reshape(-1, x.shape[-1]), self.momentum or 0.0
+    def forward(self, x: Tensor, mask: Tensor | None = None, relu: Relu = None) -> Tensor:
+        """`mask` is `[..., 1]`, with the same leading shape as `x`. In each clip, the real frames come first."""
+        fits = self.training and self.affine and x.ndim > 2 and x.dtype in KERNEL_DTYPES
+        if fits and tuned_for_cpu(x) and not torch.compiler.is_compiling():
+            return self._in_one_kernel(x, mask, relu)
+        y = self._normalize(x.relu() if relu == "before" else x, mask)
+        return y.relu() if relu == "after" else y
+
+    def _in_one_kernel(self, x: Tensor, mask: Tensor | None, relu: Relu) -> Tensor:
+        from voxtrain.models.cpu.norm import batch_norm
+
+        frames = x.reshape(1 if mask is None else len(x), -1, x.shape[-1])
+        lengths = torch.tensor([frames.shape[1]]) if mask is None else mask.flatten(1).sum(1)
+        y, mean, var = batch_norm(frames, lengths, self.weight, self.bias, self.eps, relu)
+        self._remember(mean, var, lengths.sum())
+        return y.view_as(x)
+
+    def _normalize(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
         if mask is None or not self.training:
             # Not `F.batch_norm`, which raises when unreadable files leave a batch with one clip.
             state = self.weight, self.bias, self.running_mean, self.running_var
-            y = torch.batch_norm(rows, *state, self.training, momentum, self.eps, True)
+            y = torch.batch_norm(rows, *state, self.training, self.momentum or 0.0, self.eps, True)
             return masked(y.view_as(x), mask)
         count = mask.sum()
         if torch.compiler.is_compiling():  # the compiler fuses the plain formula with its neighbours
@@ -185,7 +204,10 @@ class BatchNorm(nn.BatchNorm1d):
         else:
             keep = mask.reshape(-1, 1).to(x.dtype)
             y, mean, var = _MaskedNorm.apply(rows, keep, len(rows) / count, self.weight, self.bias, self.eps)
-        with torch.no_grad():
-            self.running_mean.lerp_(mean.flatten(), momentum)
-            self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), momentum)
+        self._remember(mean, var, count)
         return y.view_as(x)
+
+    @torch.no_grad()
+    def _remember(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
+        self.running_mean.lerp_(mean.flatten(), self.momentum or 0.0)
+        self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), self.momentum or 0.0)

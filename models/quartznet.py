@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from voxtrain.models.features import Count
-from voxtrain.models.layers import BatchNorm, Conv, drop, frame_mask, masked
+from voxtrain.models.layers import BatchNorm, Conv, Relu, drop, frame_mask, masked
 
 Size = Literal["small", "small_2d", "5x5", "10x5", "15x5"]
 
@@ -43,7 +43,7 @@ LAYOUTS: dict[Size, Layout] = {
 
 
 class Unit(nn.Module):
-    """A depthwise convolution unless the kernel is 1, then a pointwise one and BatchNorm."""
+    """A depthwise convolution unless the kernel is 1, then a pointwise one, BatchNorm and ReLU."""
 
     dropout = 0.0
 
@@ -57,9 +57,9 @@ class Unit(nn.Module):
         self.pointwise = Conv(inputs, outputs)
         self.norm = BatchNorm(outputs, eps=1e-3)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None, relu: Relu = "after") -> Tensor:
         x = self.depthwise(x)
-        return self.norm(self.pointwise(drop(x, self.dropout) if self.training and self.dropout else x), mask)
+        return self.norm(self.pointwise(drop(x, self.dropout) if self.training and self.dropout else x), mask, relu)
 
 
 class Patches(nn.Module):
@@ -87,9 +87,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         y = x
-        for i, unit in enumerate(self.units):
-            y = unit(y.relu() if i else y, mask)
-        return (y + self.residual(x, mask)).relu_()
+        for unit in self.units:
+            y = unit(y, mask, None if unit is self.units[-1] else "after")
+        return (y + self.residual(x, mask, None)).relu_()
 
 
 class QuartzNet(nn.Module):
@@ -119,9 +119,9 @@ class QuartzNet(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         mask = frame_mask(self.layout.frames(lengths), self.layout.frames(x.shape[1]))
-        x = self.stem(self.patches(x, lengths) if self.patches else x, mask).relu()
+        x = self.stem(self.patches(x, lengths) if self.patches else x, mask)
         for block in self.blocks:
             x = block(x, mask)
         for unit in self.tail:
-            x = unit(x, mask).relu()
+            x = unit(x, mask)
         return self.head(x), self.layout.frames(lengths)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from voxtrain.models.cpu_gru import final_states
+from voxtrain.models.cpu.gru import final_states
 from voxtrain.models.layers import Conv, frame_mask, standardized_filtering, tuned_for_cpu
 
 FIRST, REST = (10, 5), [(3, 2)] * 4 + [(2, 2)] * 2  # kernels and strides

@@ -6,7 +6,7 @@ dimensions for this one, and transposes it.
 
 from torch import Tensor, nn
 
-from voxtrain.models.layers import BatchNorm, frame_mask
+from voxtrain.models.layers import BatchNorm, Relu, frame_mask
 from voxtrain.models.pooling import statistics
 
 
@@ -16,10 +16,11 @@ class ConvNorm(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.norm = BatchNorm(outputs)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None, relu: Relu = None) -> Tensor:
         """`mask` is that of the output's frames."""
         y = self.conv(x).permute(0, 2, 3, 1).contiguous()
-        return self.norm(y, None if mask is None else mask[:, :, None].expand(*y.shape[:3], 1)).permute(0, 3, 1, 2)
+        mask = None if mask is None else mask[:, :, None].expand(*y.shape[:3], 1)
+        return self.norm(y, mask, relu).permute(0, 3, 1, 2)
 
 
 class BasicBlock(nn.Module):
@@ -31,7 +32,7 @@ class BasicBlock(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         mask = None if mask is None else mask[:, :: self.stride]
-        y = self.second(self.first(x, mask).relu(), mask)
+        y = self.second(self.first(x, mask, "after"), mask)
         return (y + (x if self.shortcut is None else self.shortcut(x, mask))).relu_(), mask
 
 
@@ -50,7 +51,7 @@ class ResNet34(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         mask = frame_mask(lengths, x.shape[1])
-        x = self.stem(x[..., None].permute(0, 3, 1, 2), mask).relu()
+        x = self.stem(x[..., None].permute(0, 3, 1, 2), mask, "after")
         for block in self.blocks:
             x, mask = block(x, mask)
         return self.project(statistics(x.permute(0, 2, 3, 1).flatten(2), mask))

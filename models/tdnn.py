@@ -16,7 +16,7 @@ class Tdnn(nn.Module):
         self.norm = BatchNorm(outputs)
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return self.norm(self.conv(x).relu(), mask)
+        return self.norm(self.conv(x), mask, relu="before")
 
 
 class SeRes2Block(nn.Module):

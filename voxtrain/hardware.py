@@ -33,6 +33,11 @@ def choose_precision(wanted: str) -> str:
     return "no" if wanted == "fp16" and not on_gpu() else wanted  # Accelerate has no fp16 on a CPU
 
 
+def inference_seconds(model: torch.nn.Module) -> float:
+    """Of audio in a batch, when not training. A GPU wants filling, and a CPU wants its activations in its cache."""
+    return 25.0 if next(model.parameters()).is_cpu else 200.0
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise each activation is mapped afresh, and page faults slow the step."""
     if platform.libc_ver()[0] == "glibc":

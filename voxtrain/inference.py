@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from voxtrain.data.audio import Clip, Decoder, probe
-from voxtrain.data.batching import Batch, by_seconds, inference_seconds, load_batch
+from voxtrain.data.batching import Batch, by_seconds, load_batch
 from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.rows import Row, Skip
 from voxtrain.model_folder import find_model, read_config
@@ -79,6 +79,7 @@ class Predictor(Generic[T]):
     predict: Callable[[Batch], Sequence[Any]]
     cut: Callable[[Clip], list[Clip]] = lambda clip: [whole(clip)]
     join: Callable[[list[Any]], T] = itemgetter(0)
+    seconds: float = 0.0  # of audio in a batch; by default each part goes alone
 
     @torch.no_grad()
     def __call__(self, rows: Sequence[Row], advance: Callable[[float], object] = float) -> list[T | UnusableRow]:
@@ -90,7 +91,7 @@ class Predictor(Generic[T]):
                 clips += self.cut(probe(replace(row, where=str(index)), self.sample_rate))
             except UnusableRow as error:
                 errors[index] = error
-        for group in by_seconds(clips, inference_seconds()):
+        for group in by_seconds(clips, self.seconds):
             batch = load_batch(group, Decoder())
             errors |= {int(skip.where): UnusableRow(skip.reason) for skip in batch.skipped}
             for clip, part in zip(batch.clips, self.predict(batch) if batch.clips else [], strict=True):

@@ -65,9 +65,8 @@ class Stepper:
             self.optimizer.step()
         self.optimizer.zero_grad()
 
-        if self.statistics:
-            after = self._flat_statistics()
-            self._set_statistics(torch.where(finite & after.isfinite().all(), after, before))
+        after = self._flat_statistics()
+        self._set_statistics(torch.where(finite & after.isfinite().all(), after, before))
         return Outcome(terms, grad_norm, loss_scale)
 
     def rehearse(self, batch: Batch) -> None:
@@ -78,10 +77,11 @@ class Stepper:
                 self.task.loss(batch.to(self.accelerator.device), 0.5)["loss"].backward()
         finally:
             self.model.zero_grad()
-            if self.statistics:
-                self._set_statistics(before)
+            self._set_statistics(before)
 
     def _set_statistics(self, flat: Tensor) -> None:
+        if not self.statistics:
+            return
         parts = flat.split([x.numel() for x in self.statistics])
         torch._foreach_copy_(self.statistics, [new.view_as(x) for new, x in zip(parts, self.statistics, strict=True)])
 

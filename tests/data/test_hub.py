@@ -17,7 +17,7 @@ from voxtrain.data.stream import in_one_pass
 
 def read(name, held_out):
     try:
-        feed = Feed(in_one_pass(open_corpus(name, held_out=held_out), 16000, lambda clip: clip), workers=2)
+        feed = Feed(in_one_pass(open_corpus(name, held_out=held_out), 16000, 25, lambda clip: clip), workers=2)
         return sorted([clip.row.text, clip.samples] for d in feed.deliveries(once=True) for clip in d.batch.clips)
     except UserError as error:
         return str(error)

@@ -6,13 +6,13 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from benchmarks import textbook
-from voxtrain.models.cpu_gru import final_states
+from voxtrain.models.cpu.gru import final_states
 from voxtrain.models.embedder import WIDTHS, Embedder, EmbedderConfig
 from voxtrain.models.features import FeatureConfig
 from voxtrain.models.ge2e import Ge2eLoss
 from voxtrain.models.layers import frame_mask
 from voxtrain.models.margin import MarginConfig, MarginSoftmax
-from voxtrain.models.noise import NoiseConfig, Surroundings, add_noise, reverberate
+from voxtrain.models.noise import NoiseConfig, Surroundings, add_noise, reverberate, synthetic_room
 from voxtrain.models.raw_gru import RawGru
 from voxtrain.models.resnet import ResNet34
 from voxtrain.models.tdnn import Ecapa
@@ -119,7 +119,7 @@ def test_fp16_stays_finite_on_silent_clipped_and_short_audio(encoder, mixed, sam
 
 def test_noise_comes_at_the_stated_ratio():
     audio = torch.randn(5, 4000) * torch.rand(5, 1)
-    noise = add_noise(audio, torch.randn(999), NoiseConfig(lowest_snr=7, highest_snr=7)) - audio
+    noise = add_noise(audio, torch.randn(999), 7, 7) - audio
     assert_close(10 * (audio.square().sum(1) / noise.square().sum(1)).log10(), torch.full((5,), 7.0))
 
 
@@ -129,10 +129,16 @@ def test_reverberation_is_a_convolution_at_the_same_level():
     assert_close(reverberate(audio, response), F.normalize(wet) * audio.norm(dim=1, keepdim=True), atol=1e-4, rtol=0)
 
 
-def test_the_stated_share_of_clips_is_changed_and_silence_stays_finite():
-    surroundings, audio = (
-        Surroundings(NoiseConfig(share=0.6), torch.randn(9000), torch.randn(3, 50)),
-        torch.randn(50, 800),
-    )
-    assert (surroundings(audio) != audio).any(1).sum() == 30
-    assert not Surroundings(NoiseConfig(share=1), torch.zeros(900), torch.randn(1, 5))(torch.zeros(4, 800)).any()
+@pytest.mark.parametrize("kind", ["share", "room_share", "babble_share"])
+def test_the_stated_share_of_clips_is_changed_and_silence_stays_finite(kind):
+    config, audio = NoiseConfig(**{"share": 0, "room_share": 0, kind: 0.6}), torch.randn(50, 800)
+    assert (Surroundings(config, torch.randn(9000), torch.randn(3, 50))(audio) != audio).any(1).sum() == 30
+    assert not Surroundings(config, torch.zeros(900), torch.randn(1, 5))(torch.zeros(4, 800)).any()
+
+
+def test_synthetic_rooms_have_the_stated_decay_and_energy():
+    rooms = torch.stack([synthetic_room(16_000, torch.default_generator) for _ in range(200)]).double()
+    left = 10 * rooms[:, 1:].square().flip(1).cumsum(1).flip(1).log10()  # Schroeder's decay curve
+    decay = 3 * (left > left[:, :1] - 20).sum(1) / 16_000
+    assert 0.08 < decay.min() < 0.15 and 0.6 < decay.max() < 0.8
+    assert -15 <= left[:, 0].min() < -14 and 4 < left[:, 0].max() <= 5 and (rooms[:, 0] == 1).all()

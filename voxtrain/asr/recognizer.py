@@ -10,6 +10,7 @@ from voxtrain.asr.decoding import BeamSearch, Piece, greedy
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
 from voxtrain.data.text import Normalizer, Vocabulary
+from voxtrain.hardware import inference_seconds
 from voxtrain.inference import Predictor, Recordings, all_or_error
 from voxtrain.model_folder import CONFIG, load_weights, model_files
 from voxtrain.models.conformer import ConformerLayout
@@ -36,7 +37,7 @@ class Recognizer:
 
     @property
     def predictor(self) -> Predictor[Transcript]:
-        return Predictor(self.sample_rate, self.hear, cut, join)
+        return Predictor(self.sample_rate, self.hear, cut, join, inference_seconds(self.model))
 
     def transcribe(self, audio: Recordings, sample_rate: int | None = None) -> list[str]:
         """The words in each audio file, or in each array at `sample_rate`. Any length, rate and channel count do."""

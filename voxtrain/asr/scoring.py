@@ -17,6 +17,7 @@ from voxtrain.data.corpus import Corpus
 from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.text import normalize
+from voxtrain.hardware import inference_seconds
 
 Results = Sequence[Mapping[str, Any]]  # each with a "reference" and a "hypothesis"
 RESAMPLES = 2000
@@ -38,7 +39,8 @@ class Examiner:
             cut(clip)  # refuses what is past its limit
             return clip
 
-        return in_one_pass(corpus, self.recognizer.sample_rate, prepare, cut=cut)
+        seconds = inference_seconds(self.recognizer.model)
+        return in_one_pass(corpus, self.recognizer.sample_rate, seconds, prepare, cut=cut)
 
     def predict(self, batch: Batch) -> list[dict[str, Any]]:
         return [

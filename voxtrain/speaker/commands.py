@@ -14,6 +14,7 @@ import torch
 from voxtrain import storage
 from voxtrain.data.errors import UserError, printable
 from voxtrain.data.rows import Skip
+from voxtrain.hardware import inference_seconds
 from voxtrain.inference import one_pass, whole
 from voxtrain.model_folder import CONFIG, find_model, read_config
 from voxtrain.speaker.scoring import as_norm, averaged
@@ -119,13 +120,14 @@ def _score(model: Verifier, arguments: Namespace, needs_answers: bool) -> tuple[
 
     judge = Judge(named_corpus(arguments.data, arguments), arguments.trials, needs_answers)
     cohorts = [named_corpus(name, arguments, held_out=False) for name in arguments.cohort]
-    scored = judge.score(describe(judge.stream(model.sample_rate)))
+    scored = judge.score(describe(judge.stream(model)))
     print(scored.note, file=sys.stderr)
     if not cohorts:
         return scored, scored.scores, skipped
     members = []
     for corpus in cohorts:  # a member is a speaker's mean embedding, or a clip where speakers are not named
-        results, groups = describe(in_one_pass(corpus, model.sample_rate, whole)), dict[object, list[int]]()
+        results = describe(in_one_pass(corpus, model.sample_rate, inference_seconds(model.model), whole))
+        groups = dict[object, list[int]]()
         for index, result in enumerate(results):
             groups.setdefault(result["speaker"] or index, []).append(index)
         members.append(averaged(np.stack([result["embedding"] for result in results]), list(groups.values())))

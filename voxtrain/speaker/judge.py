@@ -14,8 +14,10 @@ from voxtrain.data.crops import require_speaker
 from voxtrain.data.errors import UserError
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.trials import Trials, locate, make_trials, read_trials
+from voxtrain.hardware import inference_seconds
 from voxtrain.inference import whole
 from voxtrain.speaker.scoring import ErrorCurve, averaged, cosine_scores
+from voxtrain.speaker.verifier import Verifier
 
 
 @dataclass
@@ -65,13 +67,13 @@ class Judge:
         if gone := [path for _, path in found if path and "://" not in path and not os.path.exists(path)]:
             raise UserError(f"{trials} needs {gone[0]}, which is missing.")
 
-    def stream(self, sample_rate: int) -> Stream:
+    def stream(self, verifier: Verifier) -> Stream:
         def check(clip: Clip) -> Clip:
             if self.listed is None:
                 require_speaker(clip)
             return whole(clip)
 
-        return in_one_pass(self.corpus, sample_rate, check, self.wanted)
+        return in_one_pass(self.corpus, verifier.sample_rate, inference_seconds(verifier.model), check, self.wanted)
 
     def score(self, results: Sequence[dict[str, Any]]) -> Scored:
         """`results` are those of `Verifier.describe`."""

@@ -13,7 +13,7 @@ from voxtrain.data.errors import UserError
 from voxtrain.data.sources import open_corpus
 from voxtrain.data.stream import Stream
 from voxtrain.data.tally import Tally
-from voxtrain.models.noise import Surroundings
+from voxtrain.models.noise import Surroundings, synthetic_room
 from voxtrain.processes import say
 from voxtrain.speaker.training import EmbedderSettings
 
@@ -53,11 +53,12 @@ def load_surroundings(accelerator: Accelerator, settings: EmbedderSettings) -> S
         ]
         noise = torch.from_numpy(np.concatenate(pieces)).to(accelerator.device)
         say(f"Noise:      {len(pieces):,} files, {len(noise) / rate / 60:.1f} minutes")
-    if settings.rir_data:
-        tails = []
-        for response in _sample(settings.rir_data, settings, rank, crop=False):
-            start = max(0, int(np.abs(response).argmax()) - rate // 1000)  # a delay would push speech out of its crop
-            tails.append(torch.from_numpy(response[start : start + RESPONSE_SECONDS * rate].copy()))
+    generator = torch.Generator().manual_seed(settings.seed + rank)
+    tails = [synthetic_room(rate, generator) for _ in range(settings.noise.synthetic_rooms)]
+    for response in _sample(settings.rir_data, settings, rank, crop=False) if settings.rir_data else []:
+        start = max(0, int(np.abs(response).argmax()) - rate // 1000)  # a delay would push speech out of its crop
+        tails.append(torch.from_numpy(response[start : start + RESPONSE_SECONDS * rate].copy()))
+    if tails:
         responses = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True).to(accelerator.device)
-        say(f"Rooms:      {len(tails):,} impulse responses")
+        say(f"Rooms:      {len(tails):,} impulse responses, {settings.noise.synthetic_rooms:,} of them synthetic")
     return Surroundings(settings.noise, noise, responses)

@@ -65,8 +65,10 @@ class EmbedderSettings(Settings):
             raise UserError("--speeds names a speed twice, which would make two speakers of one voice.")
         if (self.channels or 0) % 8 or (self.embedding_size is not None and self.embedding_size < 2):
             raise UserError("--channels must be a multiple of 8, and --embedding_size at least 2.")
-        if self.noise.share > 1 or self.noise.lowest_snr > self.noise.highest_snr:
-            raise UserError("--noise.share must be at most 1, and --noise.lowest_snr at most --noise.highest_snr.")
+        if max(self.noise.share, self.noise.room_share, self.noise.babble_share) > 1:
+            raise UserError("--noise.share, --noise.room_share and --noise.babble_share must be at most 1.")
+        if self.noise.lowest_snr > self.noise.highest_snr:
+            raise UserError("--noise.lowest_snr must be at most --noise.highest_snr.")
         if len(self.trials) > max(len(self.eval_data), not self.train_data):
             raise UserError("Each of --trials needs the corpus that holds its files, in the same place of --eval_data.")
 
@@ -106,7 +108,7 @@ class Assessment:
                     f"{len(familiar)} speakers of '{name}', such as '{min(familiar)}', have the ids of training "
                     "speakers. They flatter its error rate, and are left out of the threshold."
                 )
-        streams = {name: judge.stream(verifier.sample_rate) for name, judge in self.judges.items()}
+        streams = {name: judge.stream(verifier) for name, judge in self.judges.items()}
         judged_by = [judge.listed[1].fingerprint for judge in list(self.judges.values())[:1] if judge.listed]
         self.evaluation = Evaluation(streams, verifier.describe, self._score, metric="eer", variant="".join(judged_by))
         self.identity = {

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 from voxtrain.data.batching import Batch
 from voxtrain.data.errors import UserError
+from voxtrain.hardware import inference_seconds
 from voxtrain.inference import Predictor, Recording, Recordings, all_or_error
 from voxtrain.model_folder import load_weights, model_files
 from voxtrain.models.embedder import Embedder, EmbedderConfig
@@ -39,7 +40,7 @@ class Verifier:
 
     @property
     def predictor(self) -> Predictor[np.ndarray]:
-        return Predictor(self.sample_rate, self.embed_batch)
+        return Predictor(self.sample_rate, self.embed_batch, seconds=inference_seconds(self.model))
 
     def embed(self, audio: Recordings, sample_rate: int | None = None) -> np.ndarray:
         """Of files, or of arrays at `sample_rate`: float32 `[len(audio), size]`.

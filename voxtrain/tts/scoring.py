@@ -18,6 +18,7 @@ from voxtrain.data.spoken import spell_out
 from voxtrain.data.stream import Stream, in_one_pass
 from voxtrain.data.symbols import read
 from voxtrain.data.text import normalize
+from voxtrain.hardware import inference_seconds
 from voxtrain.inference import open_model
 from voxtrain.models.paths import best_path
 from voxtrain.tts.targets import Targets, text_inputs
@@ -67,7 +68,7 @@ class Examiner:
         texts = (read(text, voice.alphabet.config) for text in usable_texts([corpus]))
         if lost := sorted({symbol for reading in texts for symbol in voice.alphabet.encode(reading)[1]}):
             report(f"{corpus.name} has {', '.join(map(repr, lost))}, which the voice cannot say.")
-        return in_one_pass(corpus, voice.sample_rate, prepare)
+        return in_one_pass(corpus, voice.sample_rate, inference_seconds(voice.model), prepare)
 
     @staticmethod
     def _reference(clip: Clip) -> np.ndarray | None:

@@ -12,17 +12,12 @@ def as_row(x: Tensor) -> Tensor:
     return x.unsqueeze(1).permute(0, 3, 1, 2)
 
 
-def _as_column(x: Tensor) -> Tensor:
-    """View `[B, T, C]` as a channels-last image one pixel wide."""
-    return x.unsqueeze(2).permute(0, 3, 1, 2)
-
-
 def as_frames(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 class _Depthwise(torch.autograd.Function):
-    """oneDNN is fastest with time across the image, except for the weight gradient, which wants it upright."""
+    """The input's gradient is a forward convolution too, which is faster than oneDNN's own backward pass."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -46,16 +41,10 @@ def _slide(x: Tensor, weight: Tensor) -> Tensor:
 
 @torch.library.custom_op("voxtrain::filter_gradient", mutates_args=())
 def _filter_gradient(grad: Tensor, x: Tensor, kernel: int) -> Tensor:
-    """An op, so that a compiled graph does not depend on which branches a batch takes."""
-    dtype, channels, edge = x.dtype, x.shape[2], kernel // 2
-    if dtype == torch.bfloat16 and kernel > 16:  # the float32 kernel gains more than the conversion costs
-        grad, x = grad.float(), x.float()
-    if x.shape[1] <= kernel:  # the fast kernel declines inputs shorter than the filter
-        x, edge = F.pad(x, (0, 0, edge, edge)), 0
-    images = _as_column(grad), _as_column(x), x.new_empty(channels, 1, kernel, 1)
-    geometry = (1, 1), (edge, 0), (1, 1), False, (0, 0), channels
-    _, dweight, _ = torch.ops.aten.convolution_backward(*images, None, *geometry, (False, True, False))
-    return dweight.flatten().view(channels, 1, kernel).to(dtype)
+    """An op, so that it can sit in a compiled graph. Only training pays for importing numba."""
+    from voxtrain.models.cpu.filter_gradient import filter_gradient
+
+    return filter_gradient(grad, x, kernel).to(x.dtype)
 
 
 _filter_gradient.register_fake(lambda grad, x, kernel: x.new_empty(x.shape[2], 1, kernel))
