@@ -74,4 +74,4 @@ class Embedder(nn.Module):
         """The pooling's weights `[B, T, C]` for unpadded clips, if the encoder has any."""
         if self.features is None or not isinstance(self.encoder, Ecapa):
             return None
-        return self.encoder.pool.weights(*self.encoder.frames(*self.features(audio)))
+        return self.encoder.pool.scores(*self.encoder.frames(*self.features(audio))).softmax(1)

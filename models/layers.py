@@ -53,9 +53,11 @@ def convolve(
     """`F.conv1d` on `[B, T, C]`."""
     # In float32 on a CPU, oneDNN's convolution can be twice as fast as the BLAS product.
     blas_is_slow = tuned_for_cpu(x) and _working_dtype(x) == torch.float32
-    if (weight.shape[2], stride, groups) == (1, 1, 1) and not blas_is_slow:
+    pointwise = (weight.shape[2], stride, groups) == (1, 1, 1)
+    if pointwise and not blas_is_slow:
         return F.linear(x, weight.squeeze(2), bias)
-    geometry = (1, stride), (0, padding), (1, dilation), groups
+    # Dilating a filter's one row changes nothing, but without it torch gives a lone thread's product to BLAS after all.
+    geometry = (1, stride), (0, padding), (2 if pointwise else 1, dilation), groups
     return as_frames(F.conv2d(as_row(x.contiguous()), weight.unsqueeze(2), bias, *geometry))
 
 
@@ -196,7 +198,7 @@ class BatchNorm(nn.BatchNorm1d):
             # Not `F.batch_norm`, which raises when unreadable files leave a batch with one clip.
             state = self.weight, self.bias, self.running_mean, self.running_var
             y = torch.batch_norm(rows, *state, self.training, self.momentum or 0.0, self.eps, True)
-            return masked(y.view_as(x), mask)
+            return (y if mask is None else y.mul_(mask.reshape(-1, 1).to(y.dtype))).view_as(x)
         count = mask.sum()
         if torch.compiler.is_compiling():  # the compiler fuses the plain formula with its neighbours
             mean, var = moments(x, mask, tuple(range(x.ndim - 1)))

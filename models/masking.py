@@ -8,7 +8,6 @@ from torch import Tensor
 from voxtrain.models.layers import frame_mask, masked
 
 RIPPLES = 6  # cosines in a colouring curve
-SHELF = 0.06  # the share of the bands over which a shelf falls to 1/e
 
 
 @dataclass
@@ -25,7 +24,6 @@ class MaskConfig:
         patch_bands: Most mel bands that one covers.
         patch_width: Most frames that one covers.
         colour: Spread of a random smooth curve added to the bands, as another microphone would; 1 is 4.3 dB.
-        tilt: Spread of a random slope over the bands, and of a shelf in the lowest few, in the same units.
         warp: Spread, in bands, of a random smooth shift of the bands, as another throat would make.
     """
 
@@ -38,7 +36,6 @@ class MaskConfig:
     patch_bands: int = 20
     patch_width: int = 30
     colour: float = 0.0
-    tilt: float = 0.0
     warp: float = 0.0
 
 
@@ -60,15 +57,6 @@ def _warped(x: Tensor, spread: Tensor) -> Tensor:
         return x.float() @ (1 - (bands[:, None] - sources[:, None]).abs()).clamp_min(0)
 
 
-def _curves(x: Tensor, config: MaskConfig) -> Tensor:
-    """`[B, 1, mels]`: a random frequency response for each clip."""
-    place, ripples = torch.linspace(0, 1, x.shape[2], device=x.device), torch.arange(1, RIPPLES + 1, device=x.device)
-    shapes = config.colour * (2 / RIPPLES) ** 0.5 * (torch.pi * ripples[:, None] * place).cos()
-    if config.tilt:
-        shapes = torch.cat([shapes, config.tilt * torch.stack([2 * place - 1, (-place / SHELF).exp()])])
-    return (torch.randn(len(x), len(shapes), 1, device=x.device) * shapes).sum(1, keepdim=True)
-
-
 def mask_features(x: Tensor, lengths: Tensor | None, config: MaskConfig, strength: Tensor | None = None) -> Tensor:
     """Zero random stripes of `[B, T, mels]`. Unlike torchaudio's masks, these never fall on the padding.
 
@@ -79,8 +67,12 @@ def mask_features(x: Tensor, lengths: Tensor | None, config: MaskConfig, strengt
     extent, strength = ones * (frames if lengths is None else lengths), ones if strength is None else strength
     if config.warp:
         x = _warped(x, config.warp * strength)
-    if config.colour or config.tilt:
-        x = masked(x + _curves(x, config) * strength[:, None, None], frame_mask(lengths, frames))
+    if config.colour:
+        ripples = torch.arange(1, RIPPLES + 1, device=x.device)[:, None]
+        waves = (ripples * torch.linspace(0, torch.pi, mels, device=x.device)).cos()
+        curves = (torch.randn(clips, RIPPLES, 1, device=x.device) * waves).sum(1, keepdim=True)
+        curves = config.colour * (2 / RIPPLES) ** 0.5 * curves * strength[:, None, None]
+        x = masked(x + curves, frame_mask(lengths, frames))
     spans = _stripes(frames, extent, config.spans, strength * (extent * config.span_share).clamp_max(config.span_width))
     bands = _stripes(mels, ones * mels, config.bands, strength * config.band_width)
     x = x * (~spans.any(1))[:, :, None].to(x.dtype) * (~bands.any(1))[:, None, :].to(x.dtype)

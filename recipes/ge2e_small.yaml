@@ -8,7 +8,7 @@ max_crop_seconds: 0.75
 shuffle_window: 4096
 features: {normalize: level, window_ms: 32}
 speeds: [0.9, 1.0, 1.1]
-noise: {share: 0.9}
+noise: {share: 0.5, room_share: 0.5, babble_share: 0.2, synthetic_rooms: 200}
 masks: {bands: 2, band_width: 10, spans: 0, colour: 0.25}
 optim: muon
 learning_rate: 5.0e-3

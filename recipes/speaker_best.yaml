@@ -4,7 +4,7 @@ encoder: ecapa512
 crop_seconds: 2
 per_device_train_batch_size: 128
 speeds: [0.9, 1.0, 1.1]
-noise: {share: 0.6, minutes: 240}
+noise: {share: 0.4, room_share: 0.3, minutes: 240}
 masks: {bands: 0, spans: 0}
 loss: {kind: angular, margin: 0.2, scale: 32, rise_start: 0.13, rise_end: 0.27, sub_centres: 3, top_k: 5, top_k_margin: 0.06}
 optim: sgd
