@@ -29,7 +29,7 @@ from voxtrain.settings import Settings
 from voxtrain.task import Evaluation, Report, Sound, Task
 from voxtrain.tts.scoring import Examiner
 from voxtrain.tts.start import SpeakerNames, grown, start_from_data
-from voxtrain.tts.targets import Targets, text_inputs
+from voxtrain.tts.targets import TOKEN_STEP, Targets, text_inputs
 from voxtrain.tts.voice import Voice
 
 
@@ -112,7 +112,7 @@ def main(settings: TtsSettings) -> None:
 
     def loss(batch: Batch, progress: float) -> dict[str, Tensor]:
         beta = torch.full((), settings.kl_weight * rise(progress, settings.kl_warmup), device=accelerator.device)
-        terms = model(batch.audio, batch.lengths, *text_inputs(batch), beta, settings.estimator)
+        terms = model(batch.audio, batch.lengths, *text_inputs(batch, TOKEN_STEP), beta, settings.estimator)
         return terms | {"beta": beta * frames(batch)}
 
     def frames(batch: Batch) -> int:

@@ -56,6 +56,14 @@ class Batch:
         unlabeled = self.unlabeled and self.unlabeled.to(device)
         return replace(self, audio=audio, lengths=lengths, tokens=tokens, unlabeled=unlabeled)
 
+    def split(self, seconds: float) -> Iterator["Batch"]:
+        """Smaller batches, each cut to its own length. The clips must be in the order that `by_seconds` gives."""
+        at = 0
+        for clips in by_seconds(self.clips, seconds):
+            rows, at = slice(at, at + len(clips)), at + len(clips)
+            audio = self.audio[rows, : padded_length(clips[0].samples)]
+            yield Batch(clips, audio, self.lengths[rows], self.tokens[rows])
+
     def pin_memory(self) -> "Batch":
         audio, lengths, tokens = (x.pin_memory() for x in (self.audio, self.lengths, self.tokens))
         return replace(self, audio=audio, lengths=lengths, tokens=tokens)

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from voxtrain.data.audio import Clip, Decoder, probe
-from voxtrain.data.batching import Batch, by_seconds, load_batch
+from voxtrain.data.batching import DECODING_THREADS, Batch, by_seconds, load_batch
 from voxtrain.data.errors import UnusableRow, UserError
 from voxtrain.data.rows import Row, Skip
 from voxtrain.model_folder import find_model, read_config
@@ -91,11 +91,13 @@ class Predictor(Generic[T]):
                 clips += self.cut(probe(replace(row, where=str(index)), self.sample_rate))
             except UnusableRow as error:
                 errors[index] = error
-        for group in by_seconds(clips, self.seconds):
-            batch = load_batch(group, Decoder())
-            errors |= {int(skip.where): UnusableRow(skip.reason) for skip in batch.skipped}
-            for clip, part in zip(batch.clips, self.predict(batch) if batch.clips else [], strict=True):
-                parts[int(clip.row.where)].append(part)
+        # Several batches are decoded at once, because one has too few clips to keep the threads busy.
+        for group in by_seconds(clips, DECODING_THREADS * self.seconds):
+            decoded = load_batch(group, Decoder())
+            errors |= {int(skip.where): UnusableRow(skip.reason) for skip in decoded.skipped}
+            for batch in decoded.split(self.seconds):
+                for clip, part in zip(batch.clips, self.predict(batch), strict=True):
+                    parts[int(clip.row.where)].append(part)
             advance(sum(1 / clip.parts for clip in group))
         return [errors.get(index) or self.join(own) for index, own in enumerate(parts)]
 

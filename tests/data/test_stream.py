@@ -116,6 +116,14 @@ def test_threads_decode_the_batch_that_one_does(clips, tmp_path, monkeypatch):
     assert [skip.id for skip in shared.skipped] == [paths[7]]
 
 
+@pytest.mark.parametrize("seconds", [0, 1.5, 4])
+def test_a_large_batch_splits_into_those_that_would_be_loaded_alone(clips, seconds):
+    [plan] = by_seconds([probe(Row("", "", clip["audio_filepath"]), 16_000) for clip in clips], 1000)
+    for part, group in zip(load_batch(plan, Decoder()).split(seconds), by_seconds(plan, seconds), strict=True):
+        alone = load_batch(group, Decoder())
+        assert part.clips == group and torch.equal(part.audio, alone.audio) and torch.equal(part.lengths, alone.lengths)
+
+
 @needs_recordings
 @pytest.mark.parametrize("seconds", [60, 500])
 def test_librispeech_batches_are_under_a_twentieth_padding_and_have_few_shapes(seconds):

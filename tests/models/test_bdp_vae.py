@@ -65,6 +65,16 @@ def test_padding_reaches_neither_the_paths_nor_the_speech(blocks):
     assert_close(outputs(audio, lengths, tokens, counts, speakers), alone, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("blocks", ["convolution", "transformer"])
+def test_padding_all_texts_changes_no_term_that_is_not_sampled(blocks):
+    model, (audio, lengths, tokens, *rest), terms = tiny(blocks).eval(), inputs(), []
+    for extra in 0, 7:
+        padded = torch.nn.functional.pad(tokens, (0, extra))
+        found = model(audio, lengths, padded, *rest, torch.tensor(0.25), "marginals")
+        terms.append([found[name] for name in ("alignment", "kl", "duration", "length")])
+    assert_close(*terms, atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("estimator", ["marginals", "reinforce"])
 def test_the_loss_is_its_terms_and_reaches_every_weight(estimator, dtype):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from voxtrain.data.audio import Clip
@@ -15,6 +16,7 @@ from voxtrain.data.symbols import read
 from voxtrain.tts.voice import Voice
 
 LONGEST_SECONDS = 60  # the alignment's memory grows with the square of the length
+TOKEN_STEP = 8  # in training, so that kernels tuned or recorded for a shape are used again
 
 
 @dataclass
@@ -39,7 +41,8 @@ class Targets:
         return replace(clip, tokens=[self.speaker(clip.row), *tokens])
 
 
-def text_inputs(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """Tokens, their counts, and speakers."""
+def text_inputs(batch: Batch, step: int = 1) -> tuple[Tensor, Tensor, Tensor]:
+    """Tokens, padded to a multiple of `step`, their counts, and speakers."""
     counts = torch.tensor([len(clip.tokens) - 1 for clip in batch.clips]).to(batch.tokens.device, non_blocking=True)
-    return batch.tokens[:, 1:], counts, batch.tokens[:, 0]
+    tokens = batch.tokens[:, 1:]
+    return F.pad(tokens, (0, -tokens.shape[1] % step)), counts, batch.tokens[:, 0]

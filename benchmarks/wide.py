@@ -1,0 +1,124 @@
+"""Time every script and command, launch to exit, on one corpus recut into unusual shapes. Prints a table.
+
+    python -m benchmarks.wide DATA ASR_MODEL SPEAKER_MODEL VOICE
+
+DATA needs transcripts and speakers. Recut clips get made-up ones, which serve for timing alone.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from voxtrain.data.audio import Decoder, probe
+from voxtrain.data.sources import open_corpus
+
+RATE, SECONDS, STEPS = 16_000, 1020, 30
+# Each corpus has the same audio: seconds in a clip, rate and format.
+SHAPES = {
+    "10 s": (10, RATE, "wav"),
+    "0.5 s": (0.5, RATE, "wav"),
+    "30 s": (30, RATE, "wav"),
+    "8 kHz": (10, 8_000, "wav"),
+    "48 kHz": (10, 48_000, "wav"),
+    "MP3, 48 kHz": (10, 48_000, "mp3"),
+}
+
+
+def write_list(path: Path, rows: Iterable[dict[str, Any]]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def recut(
+    folder: Path, audio: np.ndarray, text: str, seconds: float, rate: int, suffix: str
+) -> Iterator[dict[str, Any]]:
+    folder.mkdir()
+    for number, clip in enumerate(audio.reshape(-1, round(seconds * RATE))):
+        soundfile.write(path := folder / f"{number}.{suffix}", soxr.resample(clip, RATE, rate).clip(-1, 1), rate)
+        words = text[round(number * seconds * 8) :][: round(seconds * 8)]
+        yield {"audio_filepath": str(path), "text": words, "speaker": f"s{number % 17}"}
+
+
+def timed(*words: object) -> str:
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read())
+    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB"
+
+
+def trained(script: str, data: Path, output: Path) -> str:
+    """Audio seconds a second over the run's second half."""
+    flags = ["--max_steps", STEPS, "--logging_steps", STEPS // 2, "--report_to", "none"]
+    timed(f"train_{script}.py", "--train_data", data, "--output_dir", output, *flags)
+    log = json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])
+    return f"{log['speed/audio_seconds_per_second']:,.0f} s/s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "data", "asr", "speaker", "voice":
+        parser.add_argument(name)
+    options, voxtrain = parser.parse_args(), ["-m", "voxtrain"]
+    rows = list(islice(open_corpus(options.data).rows(), 500))
+    audio = np.resize(np.concatenate([Decoder().read(probe(row, RATE)) for row in rows]), SECONDS * RATE)
+    text = " ".join(row.text or "" for row in rows) * 10
+
+    def line(*cells: str) -> None:
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch, scripts = Path(name), ["asr", "speaker", "ge2e", "tts"]
+        line("Clips", *(f"train_{script}.py" for script in scripts), "transcribe", "embed")
+        line(*["---"] * 7)
+        for number, (label, shape) in enumerate(SHAPES.items()):
+            folder = scratch / str(number)
+            data = write_list(folder.with_suffix(".jsonl"), recut(folder, audio, text, *shape))
+            rates = [trained(script, data, scratch / f"{script}{number}") for script in scripts]
+            commands = ("transcribe", options.asr), ("embed", options.speaker)
+            line(label, *rates, *(timed(*voxtrain, *command, folder) for command in commands))
+        clips = sorted((scratch / "0").iterdir())
+        many = ({"audio_filepath": str(clips[n % len(clips)]), "speaker": f"s{n // 20}"} for n in range(120_000))
+        crowd = write_list(scratch / "crowd.jsonl", many)
+        line("6,000 speakers", "", *(trained(script, crowd, scratch / script) for script in scripts[1:3]), "", "", "")
+
+        data, hour, long = scratch / "0.jsonl", scratch / "hour.flac", scratch / "long.flac"
+        soundfile.write(hour, np.resize(audio, 3600 * RATE), RATE)
+        soundfile.write(long, np.resize(audio, 1500 * RATE), RATE)
+        print("\n| Command | Time and peak memory |\n|---|---|")
+        others: list[tuple[Any, ...]] = [
+            ("transcribe, one clip", options.asr, clips[0]),
+            ("transcribe, an hour in one file", options.asr, hour),
+            ("embed, 25 minutes in one file", options.speaker, long),
+            ("verify", options.speaker, *clips[:2]),
+            ("score", options.speaker, data),
+            ("evaluate, a recogniser", options.asr, data),
+            ("evaluate, a speaker model", options.speaker, data),
+            ("evaluate, a voice", options.voice, data),
+            ("speak, 2,000 characters", options.voice, text[:2000], "--output", scratch / "speech.wav"),
+            ("align", options.voice, clips[0], text[:80]),
+            ("export, a recogniser", options.asr, "--output", scratch / "model.onnx"),
+            ("inspect", data),
+            ("pack", data, scratch / "packed"),
+        ]
+        for label, *words in others:
+            line(label, timed(*voxtrain, label.partition(",")[0], *words))
+
+
+if __name__ == "__main__":
+    main()
