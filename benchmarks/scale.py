@@ -5,6 +5,7 @@ python -m benchmarks.scale        # writes about 7 GB to the temporary folder
 The rows repeat a few hundred synthetic clips. Each has an id, and a transcript drawn from 50,000 made-up words.
 """
 
+import atexit
 import io
 import json
 import os
@@ -85,8 +86,8 @@ def counting_run() -> None:
         return outcome
 
     audio.decode, step.Stepper.__call__ = decoding, stepping  # type: ignore[method-assign, assignment]
+    atexit.register(lambda: print(json.dumps(counts)))
     runpy.run_module("train_asr", run_name="__main__")
-    print(json.dumps(counts))
 
 
 def launch(data: Path, output: Path, steps: int) -> dict[str, float]:

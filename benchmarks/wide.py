@@ -7,7 +7,6 @@ DATA needs transcripts and speakers. Recut clips get made-up ones, which serve f
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -34,6 +33,11 @@ SHAPES = {
     "48 kHz": (10, 48_000, "wav"),
     "MP3, 48 kHz": (10, 48_000, "mp3"),
 }
+# A child's peak memory starts at its parent's, so the parent must be a small process.
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    "print('', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def write_list(path: Path, rows: Iterable[dict[str, Any]]) -> Path:
@@ -53,13 +57,12 @@ def recut(
 
 def timed(*words: object) -> str:
     start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB"
+    done = subprocess.run(
+        [sys.executable, "-c", PEAK, sys.executable, *map(str, words)], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return f"{time.perf_counter() - start:.1f} s, {int(done.stdout.split()[-1]) * 1024 / 1e9:.1f} GB"
 
 
 def trained(script: str, data: Path, output: Path) -> str:

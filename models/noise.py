@@ -16,8 +16,8 @@ class NoiseConfig:
     Args:
         share: Share of the clips that get noise, given --noise_data.
         room_share: Share that get reverberation, given --rir_data or synthetic rooms.
-        babble_share: Share behind which other speech from the batch is heard, 10 to 20 dB down.
-        synthetic_rooms: Impulse responses to make up, beside those of --rir_data.
+        babble_share: Share behind which a random stretch of the batch's speech is heard, 10 to 20 dB down.
+        synthetic_rooms: Impulse responses to make up. Each is as likely to be drawn as one of --rir_data.
         lowest_snr: The strongest noise, as a signal-to-noise ratio in dB.
         highest_snr: The weakest noise.
         minutes: Each process holds a random sample of at most this much noise, and as much of impulse responses.

@@ -10,19 +10,19 @@ from voxtrain.models.layers import Conv, masked
 FLOOR = 1e-5  # under the square root, whose slope at zero is infinite
 
 
-def _wide_enough(x: Tensor) -> Tensor:
+def _wide_enough(dtype: torch.dtype) -> torch.dtype:
     """Sums and squares overflow float16. They do not overflow bfloat16, which then saves half of the memory traffic."""
-    return x.float() if x.dtype == torch.float16 else x
+    return torch.float32 if dtype == torch.float16 else dtype
 
 
 def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
     """`[B, 1, C]`, in the precision of `x`. The backward pass of `Tensor.mean` would divide at every frame."""
-    total = masked(_wide_enough(x), mask).sum(1, keepdim=True)
+    total = masked(x, mask).sum(1, keepdim=True, dtype=_wide_enough(x.dtype))
     return (total / (x.shape[1] if mask is None else mask.sum(1, keepdim=True).float())).to(x.dtype)
 
 
 def statistics(x: Tensor, mask: Tensor | None) -> Tensor:
-    x = _wide_enough(x)
+    x = x.to(_wide_enough(x.dtype))
     mean = masked_mean(x, mask)
     centred = x - mean.detach()  # as in `moments`
     return torch.cat([mean, (masked_mean(centred * centred, mask) + FLOOR).sqrt()], -1).squeeze(1)
@@ -67,5 +67,5 @@ class AttentiveStatistics(nn.Module):
         return scores if mask is None else scores + mask.to(scores.dtype).log()
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        mean, var = _SoftmaxMoments.apply(_wide_enough(x), self.scores(x, mask))
+        mean, var = _SoftmaxMoments.apply(x.to(_wide_enough(x.dtype)), self.scores(x, mask))
         return torch.cat([mean, (var + FLOOR).sqrt()], -1).squeeze(1)

@@ -85,7 +85,7 @@ class Run:
         on_main(lambda: self.tracker.start(progress))
         pace = {"smoothing": 0.02, "mininterval": 0.2 if sys.stderr.isatty() else 30, "maxinterval": 60}
         bar = tqdm(total=progress.steps, initial=progress.step, unit="step", disable=not main, **pace)  # type: ignore[call-overload]
-        with self.tracker, self.stop, bar:
+        with self.stop, self.tracker, bar:  # in this order, so that a launcher's SIGTERM lets the tracker finish
             try:
                 if not progress.judged:
                     self._close_step()

@@ -8,9 +8,6 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-kernel: Any = numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
-threaded: Any = numba.njit(cache=True, parallel=True)
-
 
 def as_array(x: Tensor) -> np.ndarray:
     """Of float32 or bfloat16. It shares the memory of a contiguous tensor."""

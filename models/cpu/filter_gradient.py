@@ -5,7 +5,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from voxtrain.models.cpu.arrays import as_array, kernel, load, threaded, use_torchs_threads
+from voxtrain.models.cpu.arrays import as_array, load, use_torchs_threads
+from voxtrain.models.jit import kernel, threaded
 
 # A tile of channels, frames and taps. With its sizes fixed, the loops unroll and the frames stay in registers.
 WIDTH, FRAMES, TAPS = 64, 16, 4

@@ -11,7 +11,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from voxtrain.models.cpu.arrays import as_array, kernel, load, store, threaded, use_torchs_threads
+from voxtrain.models.cpu.arrays import as_array, load, store, use_torchs_threads
+from voxtrain.models.jit import kernel, threaded
 
 STRIP, STRIPS = 512, 64  # the least values in a strip, and the strips in a job
 MEAN, GAIN, SHIFT, OFFSET, SLOPE = range(5)  # rows of the table

@@ -6,17 +6,17 @@ frame. So the DTW graph is the monotonic one with a scan along each row.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
 
+from voxtrain.models.jit import kernel
+
 NOWHERE = -1e30  # stands for log 0, and survives subtraction
 EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 ATANH_SERIES = tuple(1 / power for power in range(25, 0, -2))
-kernel: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @njit(inline="always", error_model="numpy", fastmath={"contract"})

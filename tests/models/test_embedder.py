@@ -13,6 +13,7 @@ from voxtrain.models.ge2e import Ge2eLoss
 from voxtrain.models.layers import frame_mask
 from voxtrain.models.margin import MarginConfig, MarginSoftmax
 from voxtrain.models.noise import NoiseConfig, Surroundings, add_noise, reverberate, synthetic_room
+from voxtrain.models.pooling import AttentiveStatistics
 from voxtrain.models.raw_gru import RawGru
 from voxtrain.models.resnet import ResNet34
 from voxtrain.models.tdnn import Ecapa
@@ -54,6 +55,11 @@ def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():
     weights["attend.bias"] = weights.pop("frame.bias")
     reference.load_state_dict(weights)
     assert_same_function(ours, reference)
+
+
+def test_the_gradient_of_attentive_pooling_in_a_padded_batch_is_the_numerical_one():
+    pool, mask = AttentiveStatistics(3, 2).double(), frame_mask(torch.tensor([5, 2]), 5)
+    assert torch.autograd.gradcheck(lambda x: pool(x, mask), torch.randn(2, 5, 3).double().requires_grad_())
 
 
 def test_resnet_matches_the_textbook_model_in_outputs_and_gradients():

@@ -1,13 +1,14 @@
 import copy
 import random
 
+import numba
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from voxtrain.models import layers
+from voxtrain.models import jit, layers
 from voxtrain.models.blocks import attend
 from voxtrain.models.cpu.filter_gradient import filter_gradient
 from voxtrain.models.layers import BatchNorm, Conv, Dropout, frame_mask
@@ -129,3 +130,10 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     y = Dropout(rate)(torch.ones(999, 1001))
     assert (y == 0).float().mean() == pytest.approx(rate, abs=0.005)
     assert y.mean() == pytest.approx(1, abs=0.05)
+
+
+def test_a_kernel_runs_where_it_cannot_be_cached(monkeypatch):
+    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(cache=True)(lambda x: x + 1)
+    assert jit.kernel(lambda x: x + 1)(2) == 3

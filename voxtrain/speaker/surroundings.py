@@ -53,7 +53,7 @@ def load_surroundings(accelerator: Accelerator, settings: EmbedderSettings) -> S
         ]
         noise = torch.from_numpy(np.concatenate(pieces)).to(accelerator.device)
         say(f"Noise:      {len(pieces):,} files, {len(noise) / rate / 60:.1f} minutes")
-    generator = torch.Generator().manual_seed(settings.seed + rank)
+    generator = torch.Generator().manual_seed((settings.seed + rank) % 2**32)
     tails = [synthetic_room(rate, generator) for _ in range(settings.noise.synthetic_rooms)]
     for response in _sample(settings.rir_data, settings, rank, crop=False) if settings.rir_data else []:
         start = max(0, int(np.abs(response).argmax()) - rate // 1000)  # a delay would push speech out of its crop
