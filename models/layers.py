@@ -186,11 +186,9 @@ class BatchNorm(nn.BatchNorm1d):
     def _in_one_kernel(self, x: Tensor, mask: Tensor | None, relu: Relu) -> Tensor:
         from voxtrain.models.cpu.norm import batch_norm
 
-        frames = x.reshape(1 if mask is None else len(x), -1, x.shape[-1])
-        lengths = torch.tensor([frames.shape[1]]) if mask is None else mask.flatten(1).sum(1)
-        y, mean, var = batch_norm(frames, lengths, self.weight, self.bias, self.eps, relu)
-        self._remember(mean, var, lengths.sum())
-        return y.view_as(x)
+        y, mean, var = batch_norm(x, mask, self.weight, self.bias, self.eps, relu)
+        self._remember(mean, var)
+        return y
 
     def _normalize(self, x: Tensor, mask: Tensor | None) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
@@ -206,10 +204,9 @@ class BatchNorm(nn.BatchNorm1d):
         else:
             keep = mask.reshape(-1, 1).to(x.dtype)
             y, mean, var = _MaskedNorm.apply(rows, keep, len(rows) / count, self.weight, self.bias, self.eps)
-        self._remember(mean, var, count)
+        self._remember(mean.detach().flatten(), var.detach().flatten() * (count / (count - 1).clamp_min(1)))
         return y.view_as(x)
 
-    @torch.no_grad()
-    def _remember(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
-        self.running_mean.lerp_(mean.flatten(), self.momentum or 0.0)
-        self.running_var.lerp_(var.flatten() * (count / (count - 1).clamp_min(1)), self.momentum or 0.0)
+    def _remember(self, mean: Tensor, var: Tensor) -> None:
+        self.running_mean.lerp_(mean, self.momentum or 0.0)
+        self.running_var.lerp_(var, self.momentum or 0.0)

@@ -2,7 +2,7 @@
 model: small
 word_pieces: 256
 optim: muon
-max_steps: 11000
+max_steps: 10000
 batch_seconds: 45
 learning_rate: 5.0e-3
 lr_scheduler_type: linear

@@ -77,59 +77,66 @@ def _sweep(
 
 
 class _Rows:
-    """One layer's input and table. Forward, the input stands in for the gradient."""
+    """One layer's table, and the two kinds of sweep over arrays `[B, T × C]`."""
 
-    def __init__(self, x: Tensor, lengths: Tensor, floors: Floors) -> None:
-        self.channels, self.floors, self.ends = x.shape[2], floors, lengths.numpy() * x.shape[2]
-        self.count, self.table = int(lengths.sum()), np.zeros((5, -(-STRIP // x.shape[2]), x.shape[2]), np.float32)
+    var: np.ndarray  # biased; the forward pass sets it
 
-    def sweep(self, x: Tensor, grad: Tensor | None, out: Tensor) -> np.ndarray:
-        inputs = [as_array(y).reshape(len(x), -1) for y in (x, x if grad is None else grad)]
-        table = self.table.reshape(5, -1)
-        sums = np.zeros((len(x), -(-inputs[0].shape[1] // (STRIPS * table.shape[1])), 2, table.shape[1]), np.float32)
+    def __init__(self, shape: torch.Size, lengths: np.ndarray, floors: Floors) -> None:
+        clips, frames, self.channels = shape
+        side_by_side = -(-STRIP // self.channels)
+        self.table = np.zeros((5, side_by_side, self.channels), np.float32)
+        self.sums_shape = clips, -(-frames // (STRIPS * side_by_side)), 2, side_by_side * self.channels
+        self.count, self.floors = int(lengths.sum()), floors
+        self.fixed = lengths * self.channels, self.table.reshape(5, -1), floors  # what every sweep is given
+
+    def arrays(self, *tensors: Tensor) -> list[np.ndarray]:
         use_torchs_threads()
-        _sweep(*inputs, self.ends, table, self.floors, grad is not None, sums, as_array(out).reshape(len(x), -1))
-        return sums
+        return [as_array(x).reshape(self.sums_shape[0], -1) for x in tensors]
 
-    def totals(self, x: Tensor, grad: Tensor | None) -> np.ndarray:
+    def totals(self, x: np.ndarray, grad: np.ndarray, back: bool) -> np.ndarray:
         """`[2, C]`: the sum of the centred input or of the gradient, and of that times the centred input."""
-        return self.sweep(x, grad, x[:, :0]).sum((0, 1)).reshape(2, -1, self.channels).sum(1)
+        _sweep(x, grad, *self.fixed, back, sums := np.zeros(self.sums_shape, np.float32), x[:0])
+        return sums.sum((0, 1)).reshape(2, -1, self.channels).sum(1)
 
-    def result(self, x: Tensor, grad: Tensor | None) -> Tensor:
-        self.sweep(x, grad, out := torch.empty(x.shape, dtype=x.dtype))
-        return out
+    def fill(self, x: np.ndarray, grad: np.ndarray, back: bool, out: np.ndarray) -> None:
+        _sweep(x, grad, *self.fixed, back, np.empty(self.sums_shape, np.float32), out)
 
 
 class _Norm(torch.autograd.Function):
     @staticmethod
     @np.errstate(all="ignore")  # the step deals with what is not finite
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, rows: _Rows, eps: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, rows: _Rows, eps: float) -> Tensor:
+        inputs, out = rows.arrays(x, y := torch.empty_like(x))
         # Moments about a real frame, because about zero a large mean would swamp a small variance.
-        rows.table[MEAN] = x[0, 0].float().clamp_min(float(rows.floors[0])).numpy()
-        mean, square = rows.totals(x, None) / rows.count
-        var = np.maximum(square - mean * mean, 0)
-        ctx.rows, ctx.inverse_std = rows, (var + eps) ** -0.5
+        rows.table[MEAN] = np.maximum(x[0, 0].float().numpy(), rows.floors[0])
+        mean, square = rows.totals(inputs, inputs, False) / rows.count  # the input stands in for a gradient
+        rows.var = np.maximum(square - mean * mean, 0)
+        ctx.rows, ctx.inverse_std = rows, (rows.var + eps) ** -0.5
         rows.table[MEAN] += mean
         rows.table[GAIN], rows.table[SHIFT] = as_array(weight) * ctx.inverse_std, as_array(bias)
+        rows.fill(inputs, inputs, False, out)
         ctx.save_for_backward(x)
-        ctx.mark_non_differentiable(*(moments := (torch.from_numpy(rows.table[MEAN, 0]), torch.from_numpy(var))))
-        return rows.result(x, None), *moments
+        return y
 
     @staticmethod
     @np.errstate(all="ignore")  # the step deals with what is not finite
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (x,), rows, grad = ctx.saved_tensors, ctx.rows, grad.contiguous()
-        dbias, along = rows.totals(x, grad)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (x,), rows = ctx.saved_tensors, ctx.rows
+        inputs, slopes, out = rows.arrays(x, grad, dx := torch.empty_like(x))
+        dbias, along = rows.totals(inputs, slopes, True)
         share = rows.table[GAIN] / rows.count
         rows.table[OFFSET], rows.table[SLOPE] = share * dbias, share * along * ctx.inverse_std**2
-        return rows.result(x, grad), torch.from_numpy(along * ctx.inverse_std), torch.from_numpy(dbias), None, None
+        rows.fill(inputs, slopes, True, out)
+        return dx, torch.from_numpy(along * ctx.inverse_std), torch.from_numpy(dbias), None, None
 
 
 def batch_norm(
-    x: Tensor, lengths: Tensor, weight: Tensor, bias: Tensor, eps: float, relu: str | None
+    x: Tensor, mask: Tensor | None, weight: Tensor, bias: Tensor, eps: float, relu: str | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`[B, T, C]` normalised over its real frames, with their mean and biased variance."""
+    """`[B, ..., C]` normalised over its real frames, with their mean and unbiased variance."""
     before, after = (ZERO if relu == place else NO_FLOOR for place in ("before", "after"))
-    return _Norm.apply(x.contiguous(), weight, bias, _Rows(x, lengths, (before, after)), eps)
+    frames = x.contiguous().view(1 if mask is None else x.shape[0], -1, x.shape[-1])
+    lengths = np.array(frames.shape[1:2]) if mask is None else mask.numpy().reshape(frames.shape[:2]).sum(1)
+    rows = _Rows(frames.shape, lengths, (before, after))
+    y = _Norm.apply(frames, weight, bias, rows, eps).view(x.shape)
+    return y, torch.from_numpy(rows.table[MEAN, 0]), torch.from_numpy(rows.var) * (rows.count / max(rows.count - 1, 1))
