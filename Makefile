@@ -18,7 +18,7 @@ test: install
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadscope
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist worksteal
 
 # The other toolkits, for benchmarks/compare.py, on the same torch as ours.
 peers: install

@@ -22,6 +22,23 @@ from voxtrain.data.demo import demo_corpus  # noqa: E402
 torch.set_num_threads(1)  # two test processes share the machine
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that the others run beside it."""
+    items.sort(key=lambda item: not any(mark.args for mark in item.iter_markers("slow")))
+
+
+@pytest.fixture(autouse=True)
+def own_cores(request, worker_id):
+    """A slow test keeps to its worker's half of the cores. Runs that each took all would spin on each other."""
+    if worker_id == "master" or not request.node.get_closest_marker("slow") or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[int(worker_id.removeprefix("gw")) % 2 :: 2] or cores)
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -222,7 +222,7 @@ def test_the_demo_learns_unseen_voices(tmp_path):
     assert read_jsonl(tmp_path / "metrics.jsonl")[-1]["eval/dev/wer"] < 0.2
 
 
-@pytest.mark.slow
+@pytest.mark.slow("longest")
 @needs_recordings
 def test_the_small_recipe_learns_an4(tmp_path):
     data = ["--train_data", CORPORA / "an4/train.jsonl"]
