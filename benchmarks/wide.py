@@ -7,6 +7,7 @@ DATA needs transcripts and speakers. Recut clips get made-up ones, which serve f
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ import soxr
 from voxtrain.data.audio import Decoder, probe
 from voxtrain.data.sources import open_corpus
 
-RATE, SECONDS, STEPS = 16_000, 1020, 30
+RATE, SECONDS, STEPS, CHORES = 16_000, 1020, 30, 10
 # Each corpus has the same audio: seconds in a clip, rate and format.
 SHAPES = {
     "10 s": (10, RATE, "wav"),
@@ -55,28 +56,44 @@ def recut(
         yield {"audio_filepath": str(path), "text": words, "speaker": f"s{number % 17}"}
 
 
-def timed(*words: object) -> str:
+def measured(*words: object) -> tuple[float, float]:
+    """Seconds and peak GB."""
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", PEAK, sys.executable, *map(str, words)], capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(done.stderr)
-    return f"{time.perf_counter() - start:.1f} s, {int(done.stdout.split()[-1]) * 1024 / 1e9:.1f} GB"
+    return time.perf_counter() - start, int(done.stdout.split()[-1]) * 1024 / 1e9
+
+
+def timed(*words: object) -> str:
+    return "{:.1f} s, {:.1f} GB".format(*measured(*words))
 
 
 def trained(script: str, data: Path, output: Path) -> str:
     """Audio seconds a second over the run's second half."""
     flags = ["--max_steps", STEPS, "--logging_steps", STEPS // 2, "--report_to", "none"]
-    timed(f"train_{script}.py", "--train_data", data, "--output_dir", output, *flags)
+    measured(f"train_{script}.py", "--train_data", data, "--output_dir", output, *flags)
     log = json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])
     return f"{log['speed/audio_seconds_per_second']:,.0f} s/s"
+
+
+def chores(script: str, data: Path, held_out: Path, output: Path) -> list[str]:
+    """What a checkpoint costs, and an evaluation with its plots: a run with one at every step, less a plain run."""
+    command = f"train_{script}.py", "--train_data", data, "--eval_data", held_out, "--max_steps", CHORES + 1
+    plain, *others = (
+        measured(*command, flag, 1, "--output_dir", output / flag)[0]
+        for flag in ("--seed", "--save_steps", "--eval_steps")
+    )
+    return [f"{(seconds - plain) / CHORES:.1f} s" for seconds in others]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in "data", "asr", "speaker", "voice":
         parser.add_argument(name)
+    os.environ["WANDB_MODE"] = "offline"
     options, voxtrain = parser.parse_args(), ["-m", "voxtrain"]
     rows = list(islice(open_corpus(options.data).rows(), 500))
     audio = np.resize(np.concatenate([Decoder().read(probe(row, RATE)) for row in rows]), SECONDS * RATE)
@@ -101,6 +118,12 @@ def main() -> None:
         line("6,000 speakers", "", *(trained(script, crowd, scratch / script) for script in scripts[1:3]), "", "", "")
 
         data, hour, long = scratch / "0.jsonl", scratch / "hour.flac", scratch / "long.flac"
+        held_out = scratch / "held_out.jsonl"
+        held_out.write_text("".join(data.read_text().splitlines(keepends=True)[:20]))
+        print("\n| Script | A checkpoint | An evaluation of 200 s, with plots |\n|---|---|---|")
+        for script in scripts:
+            line(f"train_{script}.py", *chores(script, data, held_out, scratch / f"chores_{script}"))
+
         soundfile.write(hour, np.resize(audio, 3600 * RATE), RATE)
         soundfile.write(long, np.resize(audio, 1500 * RATE), RATE)
         print("\n| Command | Time and peak memory |\n|---|---|")

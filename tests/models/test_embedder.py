@@ -45,7 +45,11 @@ def assert_same_function(ours, reference):
     y, expected = ours(x, None), reference(x.mT)
     assert_close(y, expected)
     grad = torch.randn_like(y)
-    assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(expected, x, grad))
+    slopes = torch.autograd.grad(expected, x, grad)[0]
+    assert_close(torch.autograd.grad(y, x, grad)[0], slopes)
+    single = ours.float()(x.float(), None)  # the CPU kernels take no float64
+    assert (single - expected).norm() < 1e-3 * expected.norm()
+    assert (torch.autograd.grad(single, x, grad.float())[0] - slopes).norm() < 0.02 * slopes.norm()
 
 
 def test_ecapa_matches_the_textbook_model_in_outputs_and_gradients():

@@ -55,7 +55,9 @@ def test_one_graph_serves_every_batch_and_gives_the_plain_losses(flags, traced, 
     compiled = train(flags, speech, tmp_path / "compiled", 12, "--mixed_precision", "no")
     assert counters["stats"]["unique_graphs"] == 1 and not counters["graph_break"]
     plain = train(flags, speech, tmp_path / "plain", 12, "--mixed_precision", "no", "--torch_compile", "false")
-    assert compiled[:2] == pytest.approx(plain[:2], rel=0.01)
+    norms = [read_jsonl(tmp_path / run / "metrics.jsonl")[0]["train/grad_norm"] for run in ("compiled", "plain")]
+    assert compiled[0] == pytest.approx(plain[0], rel=1e-3) and norms[0] == pytest.approx(norms[1], rel=0.01)
+    assert compiled[1] == pytest.approx(plain[1], rel=0.05)  # a step on four clips magnifies rounding
 
 
 @slow

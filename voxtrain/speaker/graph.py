@@ -20,18 +20,14 @@ class _UnitLength(nn.Module):
         return F.normalize(self.model(audio))
 
 
-class _Gru(nn.Module):
+class _Gru(nn.GRU):
     """Writes ONNX's own GRU, because the exporter's rendering of `nn.GRU` fails on lengths that vary."""
 
-    def __init__(self, gru: nn.GRU) -> None:
-        super().__init__()
-        self.gru = gru
-
-    def forward(self, x: Tensor) -> tuple[None, Tensor]:
+    def forward(self, x: Tensor) -> tuple[object, Tensor]:  # type: ignore[override]
         if not torch.compiler.is_exporting():
-            return self.gru(x)
-        x, size = x.transpose(0, 1), self.gru.hidden_size
-        for layer in range(self.gru.num_layers):
+            return super().forward(x)
+        x, size = x.transpose(0, 1), self.hidden_size
+        for layer in range(self.num_layers):
             kinds = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
             inputs, hidden, *biases = (self._both_ways(f"{kind}_l{layer}") for kind in kinds)
             frames, final = torch.onnx.ops.symbolic_multi_out(
@@ -46,13 +42,13 @@ class _Gru(nn.Module):
 
     def _both_ways(self, name: str) -> Tensor:
         """PyTorch's gates are reset, update, new. ONNX has the first two the other way round."""
-        reset, update, new = torch.stack([getattr(self.gru, name + way) for way in ("", "_reverse")]).chunk(3, 1)
+        reset, update, new = torch.stack([getattr(self, name + way) for way in ("", "_reverse")]).chunk(3, 1)
         return torch.cat([update, reset, new], 1)
 
 
 def graph(verifier: Verifier, arguments: Namespace) -> Graph:
     if isinstance(encoder := verifier.model.encoder, RawGru):
-        encoder.add_module("gru", _Gru(encoder.gru))
+        encoder.gru.__class__ = _Gru
     return Graph(
         _UnitLength(verifier.model),
         {"audio": {0: "clips", 1: "samples"}},
