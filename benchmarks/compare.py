@@ -105,7 +105,7 @@ class Comparison:
         clips, length, bands = steps.SHAPES[work]
         arguments: dict[str, Any] = {"work": work, "clips": (clips := round(clips * self.options.scale))}
         ours = [Contender("voxtrain", "steps.ours", arguments, [p], malloc=True) for p in PRECISIONS]
-        if self.options.compile and (DEVICE.type == "cuda" or steps.one_shape(work)):  # as the recipes have it
+        if self.options.compile and (DEVICE.type == "cuda" or steps.one_shape(work)):  # on a CPU, varying shapes lose
             ours.append(ours[0].compiled())
         rows = race(self._peers(work, "steps.peer", **arguments), ours, self.options.rounds, self.options.compile)
         operations, seconds = steps.operations(work, clips), length / (100 if bands > 1 else 16_000)

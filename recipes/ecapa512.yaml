@@ -11,7 +11,7 @@ weight_decay: 2.0e-5
 adam_beta2: 0.999
 warmup_steps: 0.02
 num_train_epochs: 80
-torch_compile: true
+torch_compile: gpu
 eval_steps: 2000
 save_steps: 2000
 logging_steps: 50

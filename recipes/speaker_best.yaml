@@ -14,7 +14,7 @@ weight_decay: 1.0e-4
 num_train_epochs: 150
 warmup_steps: 0.04
 average_share: 0.067  # the last ten epochs
-torch_compile: true
+torch_compile: gpu
 eval_steps: 5000
 save_steps: 5000
 logging_steps: 100

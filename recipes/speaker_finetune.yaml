@@ -13,7 +13,7 @@ num_train_epochs: 40
 warmup_steps: 0.025
 lr_scheduler_type: steps
 lr_drops: [0.25, 0.5, 0.75]  # epochs 10, 20 and 30
-torch_compile: true
+torch_compile: gpu
 eval_steps: 2000
 save_steps: 2000
 logging_steps: 50

@@ -12,7 +12,7 @@ final_learning_rate: 2.5e-5
 weight_decay: 1.0e-4
 num_train_epochs: 5
 warmup_steps: 0.2
-torch_compile: true
+torch_compile: gpu
 eval_steps: 2000
 save_steps: 2000
 logging_steps: 100
